@@ -1,0 +1,13 @@
+cmake_minimum_required(VERSION 3.22)
+project(vramtrace VERSION 0.1.0 DESCRIPTION "A flight recorder for GPU memory" LANGUAGES CXX)
+
+option(VRAMTRACE_TESTS "Build the simulator and the tests" OFF)
+option(VRAMTRACE_WERROR "Treat compiler warnings as errors" OFF)
+set(VRAMTRACE_SANITIZE "" CACHE STRING "Sanitizers for the collector's unit tests, as for -fsanitize=")
+
+include(cmake/CompilerOptions.cmake)
+include(cmake/CudaHeaders.cmake)
+
+if(VRAMTRACE_TESTS)
+  add_subdirectory(tests/sim)
+endif()

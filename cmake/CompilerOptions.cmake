@@ -1,0 +1,22 @@
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+# Includes name their folder from the root, so the direction of each one shows.
+include_directories(${PROJECT_SOURCE_DIR})
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(VRAMTRACE_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(VRAMTRACE_SANITIZE)
+  add_compile_options(-fsanitize=${VRAMTRACE_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  add_link_options(-fsanitize=${VRAMTRACE_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)

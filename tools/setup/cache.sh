@@ -1,0 +1,20 @@
+# shellcheck shell=bash
+# Where downloads are kept between builds: outside the checkout, so that a clean clone reuses them.
+cache=${VRAMTRACE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/vramtrace}
+mkdir -p "$cache"
+
+# Prints a Python that can create virtual environments, the distribution's by preference.
+system_python() {
+  if /usr/bin/python3 -c 'import ensurepip' 2>/dev/null; then echo /usr/bin/python3; else command -v python3; fi
+}
+
+# python_env NAME REQUIREMENT...: makes $cache/NAME a virtual environment that holds those packages.
+python_env() {
+  local env=$cache/$1
+  shift
+  [[ $(cat "$env/requirements" 2>/dev/null) == "$*" ]] && return
+  [[ $# -eq 0 ]] || echo "Installing $* into $env" >&2
+  "$(system_python)" -m venv "$env" >&2
+  [[ $# -eq 0 ]] || "$env/bin/python" -m pip install --quiet --no-compile "$@" >&2
+  echo "$*" >"$env/requirements"
+}
