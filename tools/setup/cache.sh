@@ -12,7 +12,7 @@ system_python() {
 python_env() {
   local env=$cache/$1
   shift
-  [[ $(cat "$env/requirements" 2>/dev/null) == "$*" ]] && return
+  [[ -f $env/requirements && $(<"$env/requirements") == "$*" ]] && return
   [[ $# -eq 0 ]] || echo "Installing $* into $env" >&2
   "$(system_python)" -m venv "$env" >&2
   [[ $# -eq 0 ]] || "$env/bin/python" -m pip install --quiet --no-compile "$@" >&2
