@@ -7,7 +7,12 @@ set(VRAMTRACE_SANITIZE "" CACHE STRING "Sanitizers for the collector's unit test
 
 include(cmake/CompilerOptions.cmake)
 include(cmake/CudaHeaders.cmake)
+include(cmake/Libraries.cmake)
+
+add_subdirectory(collector)
+add_subdirectory(shim)
 
 if(VRAMTRACE_TESTS)
   add_subdirectory(tests/sim)
+  add_subdirectory(tests/stack)
 endif()

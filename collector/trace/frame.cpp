@@ -1,0 +1,110 @@
+#include "collector/trace/frame.h"
+
+#include <zstd.h>
+
+#include <cstring>
+#include <new>
+
+#include "collector/trace/hash.h"
+#include "collector/trace/wire.h"
+
+namespace vramtrace {
+namespace {
+
+constexpr std::array<char, 8> kFileMagic{'V', 'R', 'A', 'M', 'T', 'R', 'C', '\n'};
+constexpr std::string_view kFrameMagic = "VTFR";
+constexpr int kCompressionLevel = 1;
+
+struct FrameHeader {
+  std::array<char, 4> magic;
+  FrameType type;
+  uint32_t stored_size;
+  uint32_t raw_size;
+  uint64_t payload_checksum;
+  // Its own checksum keeps a damaged length from being believed.
+  uint64_t checksum;
+};
+static_assert(sizeof(FrameHeader) == 32);
+
+template <class Header>
+uint64_t ChecksumOf(const Header& header) {
+  return HashBytes({reinterpret_cast<const char*>(&header), offsetof(Header, checksum)});
+}
+
+}  // namespace
+
+FileHeader FileHeader::For(FileType type, uint32_t version, uint64_t required_features) {
+  FileHeader header{kFileMagic, version, type, required_features, 0};
+  header.checksum = ChecksumOf(header);
+  return header;
+}
+
+HeaderCheck CheckFileHeader(std::string_view file, FileType type) {
+  FileHeader header{};
+  file.copy(reinterpret_cast<char*>(&header), sizeof(header));
+  if (header.magic != kFileMagic) return HeaderCheck::kForeign;
+  if (file.size() < sizeof(header) || header.checksum != ChecksumOf(header)) return HeaderCheck::kDamaged;
+  if (header.version > kFormatVersion || (header.required_features & ~kKnownRequiredFeatures) != 0) {
+    return HeaderCheck::kTooNew;
+  }
+  return header.type == type ? HeaderCheck::kGood : HeaderCheck::kForeign;
+}
+
+FrameEncoder::FrameEncoder() : context_(ZSTD_createCCtx(), ZSTD_freeCCtx) {
+  if (!context_) throw std::bad_alloc();
+}
+
+void FrameEncoder::Append(FrameType type, std::string_view records, std::string& file) {
+  const size_t payload_offset = file.size() + sizeof(FrameHeader);
+  const size_t room = ZSTD_compressBound(records.size());
+  file.resize(payload_offset + room);
+  const size_t stored_size = ZSTD_compressCCtx(context_.get(), &file[payload_offset], room, records.data(),
+                                               records.size(), kCompressionLevel);
+  if (ZSTD_isError(stored_size) != 0) throw std::runtime_error(ZSTD_getErrorName(stored_size));
+  file.resize(payload_offset + stored_size);
+
+  FrameHeader header{{},
+                     type,
+                     static_cast<uint32_t>(stored_size),
+                     static_cast<uint32_t>(records.size()),
+                     HashBytes(std::string_view(file).substr(payload_offset)),
+                     0};
+  kFrameMagic.copy(header.magic.data(), header.magic.size());
+  header.checksum = ChecksumOf(header);
+  std::memcpy(&file[payload_offset - sizeof(header)], &header, sizeof(header));
+}
+
+void Frame::Decompress(std::string& records) const {
+  records.resize(raw_size);
+  if (ZSTD_decompress(records.data(), raw_size, stored.data(), stored.size()) != raw_size) {
+    throw FormatError("a frame does not decompress");
+  }
+}
+
+FrameScan ScanFrames(std::string_view file) {
+  FrameScan scan;
+  size_t offset = sizeof(FileHeader);
+  while (offset + sizeof(FrameHeader) <= file.size()) {
+    FrameHeader header{};
+    std::memcpy(&header, &file[offset], sizeof(header));
+    if (header.checksum != ChecksumOf(header) || header.raw_size > kMaxFrameBytes) {
+      const size_t next = std::min(file.find(kFrameMagic, offset + 1), file.size());
+      scan.damaged_bytes += next - offset;
+      offset = next;
+      continue;
+    }
+    const size_t end = offset + sizeof(header) + header.stored_size;
+    if (end > file.size()) break;
+    const std::string_view stored = file.substr(offset + sizeof(header), header.stored_size);
+    if (HashBytes(stored) == header.payload_checksum) {
+      scan.frames.push_back({header.type, offset, end, header.raw_size, stored});
+    } else {
+      scan.damaged_bytes += end - offset;
+    }
+    offset = end;
+  }
+  scan.torn_bytes = offset < file.size() ? file.size() - offset : 0;
+  return scan;
+}
+
+}  // namespace vramtrace

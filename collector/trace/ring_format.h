@@ -1,0 +1,77 @@
+// A ring as it lies in its file: one page of header, then a power of two of 64-bit words.
+//
+// One thread writes records and then advances `head`. The flusher advances `released` only once those records
+// are in a segment or counted as lost. So whenever the process dies, [released, head) is whole.
+// Positions count words and never wrap; a position's word is at position % capacity.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "collector/trace/event.h"
+#include "collector/trace/frame.h"
+
+namespace vramtrace {
+
+inline constexpr size_t kRingHeaderBytes = 4096;
+inline constexpr size_t kMinRingBytes = 128 << 10;
+inline constexpr size_t kMaxRingBytes = 256 << 20;
+// Under half the smallest ring, so that a record always fits once the flusher has caught up.
+inline constexpr size_t kMaxDefinitionBytes = 60 << 10;
+inline constexpr size_t kEventWords = sizeof(Event) / sizeof(uint64_t);
+
+struct RingHeader {
+  FileHeader file;
+  uint64_t index;
+  uint64_t capacity;
+  std::atomic<uint64_t> exited;  // The process ended in order, whatever the disk let us say about it.
+  alignas(64) std::atomic<uint64_t> head;
+  std::atomic<uint64_t> dropped_events;
+  alignas(64) std::atomic<uint64_t> released;
+  std::atomic<uint64_t> unwritten_events;
+};
+static_assert(offsetof(RingHeader, head) == 64 && offsetof(RingHeader, released) == 128);
+
+enum class RingRecord : uint16_t { kEvent = 1, kDefinitions = 2 };
+
+// The first words of a kDefinitions record; definition records follow. The writer will use `pinned_id`
+// without defining it again until it puts another id in the same slot.
+struct DefinitionsPrefix {
+  uint64_t pin_slot;
+  uint64_t pinned_id;
+  uint64_t bytes;
+};
+
+// The word before a record's payload. Its check includes the position, so a record of an earlier lap fails
+// it.
+inline uint64_t RingRecordWord(RingRecord type, uint64_t position, std::span<const uint64_t> payload) {
+  uint64_t sum = position;
+  for (const uint64_t word : payload) sum += word;
+  const auto check = static_cast<uint32_t>(sum + (sum >> 32));
+  return uint64_t{check} << 32 | payload.size() << 16 | static_cast<uint64_t>(type);
+}
+
+// The unread part of one ring.
+struct RingCursor {
+  std::span<const uint64_t> words;
+  uint64_t position = 0;
+  uint64_t head = 0;
+  uint64_t events = 0;   // Taken so far.
+  bool damaged = false;  // A record failed its check, and nothing after it was read.
+};
+
+using DefinitionsVisitor =
+    std::function<void(size_t cursor, const DefinitionsPrefix&, std::string_view records)>;
+
+// Appends to `events`, in sequence order, up to `max_events` of those numbered below `sequence_limit`, and
+// advances the cursors past them. Definitions are visited on the way. Numbers that are missing delay nothing.
+// Stops early after some megabytes of definitions; returns whether it stopped with events still to take.
+bool MergeRings(std::span<RingCursor> cursors, uint64_t sequence_limit, size_t max_events,
+                const DefinitionsVisitor& define, std::vector<Event>& events);
+
+}  // namespace vramtrace
