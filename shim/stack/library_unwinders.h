@@ -1,0 +1,23 @@
+// Unwinding by libgcc and by libunwind.
+#pragma once
+
+#include "shim/stack/call_sites.h"
+#include "shim/stack/frame_list.h"
+#include "shim/stack/memory.h"
+
+namespace vramtrace {
+
+// Calls the loader. Returns whether libunwind is there.
+bool LoadLibunwind();
+
+class LibraryUnwinders {
+ public:
+  void UnwindWithLibgcc(CallSites& sites, FrameList& frames);
+  // LoadLibunwind must have succeeded.
+  void UnwindWithLibunwind(CallSites& sites, FrameList& frames);
+
+ private:
+  ZeroedArray<void*, kMaxNativeDepth + FrameList::kMaxOwnFrames> addresses_;
+};
+
+}  // namespace vramtrace

@@ -1,0 +1,90 @@
+// Raw memory: tables that cost nothing until they are touched, and reads by address.
+#pragma once
+
+#include <sys/mman.h>
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <new>
+#include <type_traits>
+
+namespace vramtrace {
+
+template <class T>
+T Peek(uintptr_t address) {
+  T value;
+  std::memcpy(&value, reinterpret_cast<const void*>(address), sizeof value);
+  return value;
+}
+
+// Mapped directly, since calloc may hand out used memory and write to all of it.
+template <class T, size_t Size>
+class ZeroedArray {
+  static_assert(std::is_trivially_copyable_v<T>);
+
+ public:
+  ZeroedArray() {
+    void* pages = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED) throw std::bad_alloc();
+    items_ = static_cast<T*>(pages);
+  }
+  ~ZeroedArray() { munmap(items_, kBytes); }
+  ZeroedArray(const ZeroedArray&) = delete;
+  ZeroedArray& operator=(const ZeroedArray&) = delete;
+
+  T& operator[](size_t index) const { return items_[index]; }
+  T* data() const { return items_; }
+  static constexpr size_t size() { return Size; }
+  void Zero() { std::memset(static_cast<void*>(items_), 0, kBytes); }
+
+ private:
+  static constexpr size_t kBytes = Size * sizeof(T);
+  T* items_;
+};
+
+// An open-addressed table that is only ever emptied as a whole. `Slot::key` is false in a vacant slot.
+template <class Slot, size_t Size>
+class SlotTable {
+  static_assert(std::has_single_bit(Size));
+
+ public:
+  using Key = decltype(Slot::key);
+
+  // The slot that holds `key`, or else the vacant one where it belongs.
+  Slot& Find(const Key& key) const {
+    size_t index = (static_cast<uint64_t>(key) * 0x9e3779b97f4a7c15) >> (64 - std::countr_zero(Size));
+    while (!(slots_[index].key == key) && static_cast<bool>(slots_[index].key)) index = (index + 1) % Size;
+    return slots_[index];
+  }
+
+  // Adds or replaces. The table must not be full.
+  Slot& Put(const Slot& slot) {
+    Slot& place = Find(slot.key);
+    if (!static_cast<bool>(place.key)) ++used_;
+    return place = slot;
+  }
+
+  bool IsFull() const { return used_ >= Size / 4 * 3; }
+
+  void Clear() {
+    if (used_ != 0) slots_.Zero();
+    used_ = 0;
+  }
+
+ private:
+  ZeroedArray<Slot, Size> slots_;
+  size_t used_ = 0;
+};
+
+// A key of two words for a SlotTable. The first is never 0.
+struct PairKey {
+  uint64_t first;
+  uint64_t second;
+
+  bool operator==(const PairKey&) const = default;
+  explicit operator bool() const { return first != 0; }
+  explicit operator uint64_t() const { return std::rotl(first, 24) ^ second; }
+};
+
+}  // namespace vramtrace

@@ -1,0 +1,44 @@
+#include "shim/stack/native_stacks.h"
+
+namespace vramtrace {
+
+void NativeStacks::Reset(Unwinder unwinder, int depth) {
+  unwinder_ = unwinder == Unwinder::kFast && !kHasFrameRules ? Unwinder::kLibgcc : unwinder;
+  depth_ = depth;
+  memo_.Clear();
+  sites_.Clear();
+}
+
+// Asking for the frame's address gives this function a frame pointer, with the caller's rbp and the return
+// address beside it. Neither this nor Unwind may end in a tail call, which would give that frame up.
+uint64_t NativeStacks::Identify() {
+  const auto frame = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+  if (unwinder_ == Unwinder::kFast) {
+    if (const uint64_t id = memo_.Recall(frame)) return id;
+  }
+  ++unwindings_;
+  if (UnwindFrom(frame)) memo_.Remember(rule_unwinder_.trail(), frames_.id());
+  return frames_.id();
+}
+
+std::span<const uintptr_t> NativeStacks::Unwind() {
+  UnwindFrom(reinterpret_cast<uintptr_t>(__builtin_frame_address(0)));
+  return frames_.addresses();
+}
+
+// Returns whether the rules did it.
+bool NativeStacks::UnwindFrom(uintptr_t frame) {
+  frames_.Start(depth_);
+  if (unwinder_ == Unwinder::kFast) {
+    if (rule_unwinder_.Unwind(frame, sites_, frames_)) return true;
+    ++fallbacks_;
+  }
+  if (unwinder_ == Unwinder::kLibunwind) {
+    libraries_.UnwindWithLibunwind(sites_, frames_);
+  } else {
+    libraries_.UnwindWithLibgcc(sites_, frames_);
+  }
+  return false;
+}
+
+}  // namespace vramtrace

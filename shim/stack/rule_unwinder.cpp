@@ -1,0 +1,73 @@
+#include "shim/stack/rule_unwinder.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+namespace vramtrace {
+namespace {
+
+constexpr uintptr_t kPageBytes = 4096;
+constexpr uintptr_t kWordBytes = sizeof(uintptr_t);
+
+// The kernel reads the new signal mask before it rejects the request, and every sandbox allows this call.
+bool KernelCanRead(uintptr_t address) {
+  constexpr int kNoSuchOperation = -1;
+  return syscall(SYS_rt_sigprocmask, kNoSuchOperation, address, nullptr, kWordBytes) != 0 && errno != EFAULT;
+}
+
+}  // namespace
+
+bool RuleUnwinder::Unwind(uintptr_t frame, CallSites& sites, FrameList& frames) {
+  using enum FrameRule::Kind;
+  trail_.Start(frame);
+  uintptr_t sp = frame + 2 * kWordBytes;
+  uintptr_t fp = 0;
+  // Most functions use rbp for their own values, so it is read, and joins the trail, only if a rule needs it.
+  uintptr_t unread_fp = frame;
+
+  for (uintptr_t address = 0; Read(sp - kWordBytes, address) && address != 0;) {
+    const CallSite site = sites.At(address);
+    const FrameRule rule = site.rule;
+    if (!site.is_in_module) trail_.Spoil();
+    if (!frames.Add(address, site) || rule.kind == kOutermost) break;
+    if (rule.kind == kUnsupported || rule.kind == kSignal) return false;
+
+    if (rule.kind != kFromSp && unread_fp != 0) {
+      if (!Read(unread_fp, fp)) break;
+      unread_fp = 0;
+    }
+    if (rule.kind == kRealigned) {
+      if (!Read(fp + rule.cfa_offset, sp)) break;
+      unread_fp = fp + rule.fp_offset;
+    } else {
+      sp = (rule.kind == kFromSp ? sp : fp) + rule.cfa_offset;
+      if (rule.fp_offset != 0) unread_fp = sp + rule.fp_offset;
+    }
+  }
+  return true;
+}
+
+// Hand-written assembly often has wrong frame information, which may point anywhere. The stack ends there.
+bool RuleUnwinder::Read(uintptr_t address, uintptr_t& word) {
+  if (!IsReadable(address)) {
+    trail_.Spoil();
+    return false;
+  }
+  word = Peek<uintptr_t>(address);
+  trail_.Add(address, word);
+  return true;
+}
+
+bool RuleUnwinder::IsReadable(uintptr_t address) {
+  const uintptr_t page = address / kPageBytes;
+  if (page == 0 || address % kWordBytes != 0) return false;
+  uintptr_t& known = readable_pages_[page % readable_pages_.size()];
+  if (known == page) return true;
+  if (!KernelCanRead(address)) return false;
+  known = page;
+  return true;
+}
+
+}  // namespace vramtrace
