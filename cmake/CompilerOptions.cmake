@@ -11,11 +11,13 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 # Includes name their folder from the root, so the direction of each one shows.
 include_directories(${PROJECT_SOURCE_DIR})
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+add_compile_definitions(VRAMTRACE_VERSION="${PROJECT_VERSION}")
 if(VRAMTRACE_WERROR)
   add_compile_options(-Werror)
 endif()
 if(VRAMTRACE_SANITIZE)
   add_compile_options(-fsanitize=${VRAMTRACE_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  add_compile_definitions(VRAMTRACE_SANITIZED)
   add_link_options(-fsanitize=${VRAMTRACE_SANITIZE})
 endif()
 

@@ -1,8 +1,6 @@
-vramtrace_library(vramtrace_trace
-  trace/definitions.cpp
-  trace/event_codec.cpp
-  trace/frame.cpp
-  trace/hash.cpp
-  trace/process_info.cpp
-  trace/ring_format.cpp
-  trace/wire.cpp)
+file(GLOB trace_sources CONFIGURE_DEPENDS *.cpp trace/*.cpp)
+vramtrace_library(vramtrace_trace ${trace_sources})
+
+file(GLOB record_sources CONFIGURE_DEPENDS record/*.cpp sample/*.cpp)
+vramtrace_library(vramtrace_record ${record_sources})
+target_link_libraries(vramtrace_record PUBLIC vramtrace_trace)

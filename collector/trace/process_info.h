@@ -59,9 +59,11 @@ struct Progress {
   bool over_cap = false;
   uint64_t time_us = 0;  // With wall_us, an anchor between the two clocks.
   uint64_t wall_us = 0;
+  bool ends_segment = false;
+  bool exited = false;
   auto Wire() {
     return std::tie(segment, events, unwritten_events, dropped_events, ring_positions, first_segment,
-                    pruned_bytes, over_cap, time_us, wall_us);
+                    pruned_bytes, over_cap, time_us, wall_us, ends_segment, exited);
   }
 };
 
@@ -74,13 +76,12 @@ struct ProcessState {
   int32_t exit_status = 0;
   uint32_t ring_files = 0;    // How many a reader must find; 0 once they are folded into segments.
   uint32_t memory_rings = 0;  // Rings that could not be given a file, and die with the process.
-  uint64_t events = 0;        // At least this many are in the segments.
-  uint64_t lost_events = 0;
+  uint64_t events = 0;        // Applied to the ledger; any that no segment or ring holds are lost.
   uint64_t first_oom_wall_us = 0;
   std::string write_error;  // Why the latest write failed.
   auto Wire() {
     return std::tie(heartbeat_wall_us, heartbeat_us, flusher_thread, exited, exit_status, ring_files,
-                    memory_rings, events, lost_events, first_oom_wall_us, write_error);
+                    memory_rings, events, first_oom_wall_us, write_error);
   }
 };
 

@@ -19,6 +19,7 @@
 namespace vramtrace {
 
 inline constexpr size_t kRingHeaderBytes = 4096;
+inline constexpr size_t kMaxRings = 8192;
 inline constexpr size_t kMinRingBytes = 128 << 10;
 inline constexpr size_t kMaxRingBytes = 256 << 20;
 // Under half the smallest ring, so that a record always fits once the flusher has caught up.
@@ -33,7 +34,7 @@ struct RingHeader {
   alignas(64) std::atomic<uint64_t> head;
   std::atomic<uint64_t> dropped_events;
   alignas(64) std::atomic<uint64_t> released;
-  std::atomic<uint64_t> unwritten_events;
+  std::atomic<uint64_t> released_events;  // Any that no segment holds were released unwritten.
 };
 static_assert(offsetof(RingHeader, head) == 64 && offsetof(RingHeader, released) == 128);
 

@@ -72,7 +72,7 @@ class WireWriter {
   explicit WireWriter(std::string& out) : out_(out) {}
 
   void Varint(uint64_t value);
-  void Put(std::string_view text);
+  void Put(std::string_view text);  // Also the body of a record that is already encoded.
 
   template <class T>
   requires std::is_integral_v<T> || std::is_enum_v<T>

@@ -1,0 +1,238 @@
+#include "collector/record/flusher.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+
+#include "collector/trace/clock.h"
+#include "collector/trace/liveness.h"
+
+namespace vramtrace {
+namespace {
+
+constexpr uint64_t kFlushIntervalUs = 200'000;
+constexpr uint64_t kCapIntervalUs = 30'000'000;
+constexpr size_t kDefinitionsBetweenCollections = 16'384;
+
+// A process whose main thread has left by pthread_exit exits with 0 when its last thread ends. Ours would keep
+// it alive for ever, so one more thread stands in for that last one.
+void ExitIfOnlyOwnThreadsRemain(const TaskStatus& self) {
+  static std::atomic<bool> exiting{false};
+  if (self.state != 'Z' || self.threads != static_cast<uint64_t>(OwnThread::Count()) + 1) return;
+  pthread_t last{};
+  if (!exiting.exchange(true)) pthread_create(&last, nullptr, [](void*) -> void* { std::exit(0); }, nullptr);
+}
+
+}  // namespace
+
+Flusher::Flusher(const Settings& settings, ProcessInfo info, Exchange& exchange, ProducerList& producers,
+                 IoWorker& io, Storage& storage, const Log& log, LedgerWatcher* watcher)
+    : process_{std::move(info), {}},
+      exchange_(exchange),
+      producers_(producers),
+      io_(io),
+      storage_(storage),
+      watcher_(watcher),
+      writer_(settings, process_.info, ledger_, io, storage, log) {}
+
+void Flusher::Run() {
+  process_.state.flusher_thread = CurrentThreadId();
+  Heartbeat();
+  while (!stopping_) {
+    const uint32_t seen = exchange_.work.Read();
+    const uint64_t request = exchange_.flush_requests;
+    const bool closing = exchange_.closing;
+    Drain(closing);
+    if (closing && !process_.state.exited) {
+      Close();
+    } else if (state_changed_ || NowUs() - process_.state.heartbeat_us >= kHeartbeatUs) {
+      Heartbeat();
+    }
+    if (exchange_.flushes_done.exchange(request) != request) exchange_.progress.Raise();
+    exchange_.work.Wait(seen, kFlushIntervalUs);
+  }
+}
+
+void Flusher::Stop() {
+  stopping_ = true;
+  exchange_.work.Raise();
+}
+
+void Flusher::Drain(bool closing) {
+  // An event numbered below this was numbered after all that caused it were published, so none overtakes its
+  // cause. One that is numbered but not yet published has caused nothing, and can come later.
+  const uint64_t sequence_limit = exchange_.next_sequence.load(std::memory_order_acquire);
+  FindRings();
+  for (bool more = true; more;) {
+    const bool writable = CatchUp(closing && !process_.state.exited);
+    // While the disk is away, events are safest in their rings.
+    if (!writable && !IsUnderPressure()) return;
+    more = TakeBatch(sequence_limit, writer_.EventsThatFit());
+    if (!writable) {
+      writer_.Skip(events_.size());
+      state_changed_ = true;
+    } else if (!events_.empty() || !definitions_.empty()) {
+      writer_.Append(std::move(definitions_), events_);
+    }
+    if (!writable || writer_.IsInStep()) Release();
+    if (ledger_.definitions().size() + ledger_.state().sites.size() > collect_at_) Collect();
+  }
+}
+
+// Returns whether events can be appended now.
+bool Flusher::CatchUp(bool force) {
+  if (!writer_.IsIdle()) return false;
+  if (writer_.IsInStep() ? writer_.IsSegmentFull() : force || writer_.MayRetry()) {
+    Collect();
+    writer_.StartSegment();
+    next_cap_us_ = std::min(next_cap_us_, NowUs() + kHeartbeatUs);
+  }
+  if (std::exchange(restorations_, writer_.restorations()) != restorations_) {
+    for (const Source& source : sources_) {
+      if (source.producer != nullptr) source.producer->ring().has_file = false;
+    }
+  }
+  state_changed_ = state_changed_ || writer_.write_error() != process_.state.write_error;
+  if (!writer_.IsInStep()) return false;
+  Release();
+  return true;
+}
+
+void Flusher::FindRings() {
+  const size_t count = std::min(producers_.count.load(), kMaxRings);
+  sources_.resize(count);
+  cursors_.resize(count);
+  Progress& progress = writer_.progress();
+  progress.ring_positions.resize(count);
+  progress.dropped_events = 0;
+  for (size_t i = 0; i < count; ++i) {
+    Source& source = sources_[i];
+    if (source.producer == nullptr) {
+      source.producer = producers_.slots[i];
+      if (source.producer == nullptr) continue;
+      cursors_[i].words = source.producer->ring().words();
+      state_changed_ = true;
+    }
+    const RingHeader& header = source.producer->ring().header();
+    cursors_[i].head = header.head.load(std::memory_order_acquire);
+    progress.dropped_events += header.dropped_events.load(std::memory_order_relaxed);
+  }
+}
+
+bool Flusher::TakeBatch(uint64_t sequence_limit, size_t max_events) {
+  events_.clear();
+  definitions_.clear();
+  const auto define = [&](size_t ring, const DefinitionsPrefix& prefix, std::string_view records) {
+    if (prefix.pin_slot < kPinCount) {
+      sources_[ring].pins.resize(kPinCount);
+      sources_[ring].pins[prefix.pin_slot] = prefix.pinned_id;
+    }
+    ForEachRecord(records, [&](RecordType type, std::string_view body) {
+      if (ledger_.definitions().Absorb(type, body)) WireWriter(definitions_).Record(type, body);
+    });
+  };
+  const bool more = MergeRings(cursors_, sequence_limit, max_events, define, events_);
+
+  const uint64_t incidents = ledger_.state().counters.incidents;
+  for (const Event& event : events_) {
+    ledger_.Apply(event);
+    if (watcher_ != nullptr) watcher_->OnEvent(ledger_, event);
+  }
+  if (watcher_ != nullptr) watcher_->OnBatchEnd(ledger_);
+  state_changed_ = state_changed_ ||
+                   (ledger_.state().counters.incidents != incidents && process_.state.first_oom_wall_us == 0);
+
+  Progress& progress = writer_.progress();
+  progress.events += events_.size();
+  for (size_t i = 0; i < cursors_.size(); ++i) {
+    // Only a stray write by the program can do this. The rest of the ring is then no use, but must not block it.
+    if (std::exchange(cursors_[i].damaged, false)) {
+      sources_[i].producer->ring().header().dropped_events += (cursors_[i].head - cursors_[i].position) / kEventWords + 1;
+      cursors_[i].position = cursors_[i].head;
+    }
+    progress.ring_positions[i] = cursors_[i].position;
+  }
+  return more;
+}
+
+bool Flusher::IsUnderPressure() const {
+  if (exchange_.waiting_producers != 0) return true;
+  for (size_t i = 0; i < sources_.size(); ++i) {
+    if (sources_[i].producer == nullptr) continue;
+    const uint64_t held = cursors_[i].head - sources_[i].producer->ring().header().released;
+    if (held > cursors_[i].words.size() / 4 * 3) return true;
+  }
+  return false;
+}
+
+void Flusher::Release() {
+  bool any = false;
+  for (size_t i = 0; i < sources_.size(); ++i) {
+    if (sources_[i].producer == nullptr) continue;
+    RingHeader& header = sources_[i].producer->ring().header();
+    if (header.released.load(std::memory_order_relaxed) == cursors_[i].position) continue;
+    header.released_events.store(cursors_[i].events, std::memory_order_relaxed);
+    header.released.store(cursors_[i].position, std::memory_order_release);  // Pairs with Producer::MakeRoom.
+    any = true;
+  }
+  if (any) exchange_.progress.Raise();
+}
+
+void Flusher::Collect() {
+  IdSet pinned;
+  for (const Source& source : sources_) {
+    for (const uint64_t id : source.pins) {
+      if (id != 0) pinned.insert(id);
+    }
+  }
+  ledger_.Collect(std::move(pinned));
+  const size_t kept = ledger_.definitions().size() + ledger_.state().sites.size();
+  collect_at_ = kept + std::max(kept / 2, kDefinitionsBetweenCollections);
+}
+
+void Flusher::Close() {
+  process_.state.exited = writer_.progress().exited = true;
+  process_.state.exit_status = exit_status_;
+  if (writer_.IsInStep()) writer_.Append({}, {});
+  next_cap_us_ = 0;
+  const bool all_written = writer_.IsInStep();
+  Heartbeat();
+  // Otherwise the rings hold what the segments lack.
+  if (!all_written) return;
+  io_.Await(io_.Submit([&storage = storage_] {
+    storage.folder().RemoveRings();
+    return 0;
+  }));
+}
+
+void Flusher::Heartbeat() {
+  if (heartbeat_ && !heartbeat_->done) return;
+  if (heartbeat_ && heartbeat_->error == ENOENT) writer_.OnFolderRemoved();
+  ProcessState& state = process_.state;
+  state.heartbeat_us = NowUs();
+  state.heartbeat_wall_us = WallUs();
+  state.events = writer_.progress().events;
+  state.write_error = writer_.write_error();
+  state.ring_files = state.memory_rings = 0;
+  for (const Source& source : sources_) {
+    if (source.producer != nullptr) ++(source.producer->ring().has_file ? state.ring_files : state.memory_rings);
+  }
+  const std::vector<Incident>& incidents = ledger_.state().incidents;
+  const auto fatal = std::find_if(incidents.begin(), incidents.end(), [](const Incident& i) { return !i.recovered; });
+  state.first_oom_wall_us =
+      fatal == incidents.end() ? 0 : fatal->first.time_us - process_.info.start_us + process_.info.start_wall_us;
+  state_changed_ = false;
+
+  const bool cap = state.heartbeat_us >= next_cap_us_;
+  if (cap) next_cap_us_ = state.heartbeat_us + kCapIntervalUs;
+  auto self = std::make_shared<TaskStatus>();
+  heartbeat_ = io_.Submit([&storage = storage_, process = process_, cap, self] {
+    *self = ReadTaskStatus("self").value_or(TaskStatus{});
+    const int error = storage.WriteProcessFile(process);
+    if (cap) storage.CapWholeTrace();
+    return error;
+  });
+  if (io_.Await(heartbeat_)) ExitIfOnlyOwnThreadsRemain(*self);
+}
+
+}  // namespace vramtrace

@@ -1,0 +1,75 @@
+// Moves events from the rings, in sequence order, through the ledger into segments.
+#pragma once
+
+#include <array>
+#include <functional>
+
+#include "collector/record/producer.h"
+#include "collector/record/segment_writer.h"
+
+namespace vramtrace {
+
+// Rings are only ever added, so the flusher needs no lock to read the list.
+struct ProducerList {
+  std::atomic<size_t> count{0};
+  std::array<std::atomic<Producer*>, kMaxRings> slots{};
+};
+
+// Runs on the flusher's thread, so it must not block.
+class LedgerWatcher {
+ public:
+  virtual ~LedgerWatcher() = default;
+  virtual void OnEvent(const Ledger& ledger, const Event& event) = 0;
+  virtual void OnBatchEnd(const Ledger& ledger) = 0;
+};
+
+class Flusher {
+ public:
+  Flusher(const Settings& settings, ProcessInfo info, Exchange& exchange, ProducerList& producers, IoWorker& io,
+          Storage& storage, const Log& log, LedgerWatcher* watcher);
+
+  // Until Stop. Throws only if memory runs out.
+  void Run();
+  void Stop();
+
+  // Call before setting Exchange::closing.
+  void set_exit_status(int status) { exit_status_ = status; }
+
+ private:
+  struct Source {
+    Producer* producer = nullptr;
+    std::vector<uint64_t> pins;
+  };
+
+  void Drain(bool closing);
+  bool CatchUp(bool force);
+  bool TakeBatch(uint64_t sequence_limit, size_t max_events);
+  void FindRings();
+  bool IsUnderPressure() const;
+  void Release();
+  void Collect();
+  void Close();
+  void Heartbeat();
+
+  ProcessFile process_;
+  Exchange& exchange_;
+  ProducerList& producers_;
+  IoWorker& io_;
+  Storage& storage_;
+  LedgerWatcher* watcher_;
+  Ledger ledger_;
+  SegmentWriter writer_;
+  std::vector<Source> sources_;
+  std::vector<RingCursor> cursors_;
+  std::vector<Event> events_;
+  std::string definitions_;
+  IoWorker::Ticket heartbeat_;
+  uint64_t restorations_ = 0;
+  uint64_t next_cap_us_ = 0;
+  size_t collect_at_ = 0;
+  bool state_changed_ = true;
+  std::atomic<int> exit_status_{0};
+  std::atomic<bool> stopping_{false};
+};
+
+}  // namespace vramtrace

@@ -1,0 +1,138 @@
+#include "collector/record/recorder.h"
+
+#include <bit>
+#include <cerrno>
+#include <cstdlib>
+
+#include "collector/trace/clock.h"
+#include "collector/trace/files.h"
+#include "collector/trace/job.h"
+#include "collector/trace/liveness.h"
+
+namespace vramtrace {
+namespace {
+
+constexpr int kMaxQueuedLogLines = 64;
+// For a flusher that is busy or stuck while the disk is fine. What it has not written stays in the rings.
+constexpr uint64_t kLongestCloseUs = 5'000'000;
+
+}  // namespace
+
+Recorder::Recorder(const Settings& settings)
+    : settings_(settings), storage_(settings), log_([this](std::string line) {
+        if (queued_log_lines_ >= kMaxQueuedLogLines) return;
+        ++queued_log_lines_;
+        io_.Submit([this, line = std::move(line)] {
+          storage_.AppendToLog(line);
+          --queued_log_lines_;
+          return 0;
+        });
+      }) {}
+
+std::unique_ptr<Recorder> Recorder::Start(const Settings& settings, std::vector<std::string> api_names,
+                                          LedgerWatcher* watcher, std::string& error) {
+  std::unique_ptr<Recorder> recorder(new Recorder(settings));
+  const int failure = recorder->Begin(std::move(api_names), watcher);
+  if (failure == 0) return recorder;
+  error = ErrorText(failure);
+  return nullptr;
+}
+
+int Recorder::Begin(std::vector<std::string> api_names, LedgerWatcher* watcher) {
+  if (const int error = io_.Start()) return error;
+  ProcessFile process{IdentifyThisProcess(), {}};
+  ProcessInfo& info = process.info;
+  info.recorder_version = VRAMTRACE_VERSION;
+  info.start_us = NowUs();
+  process.state.heartbeat_wall_us = info.start_wall_us = WallUs();
+  process.state.flusher_thread = CurrentThreadId();
+  info.environment = RecordedEnvironment();
+  info.api_names = std::move(api_names);
+
+  auto created = std::make_shared<ProcessFile>(process);
+  const IoWorker::Ticket ticket = io_.Submit([this, created] {
+    if (const int error = storage_.Create(created->info)) return error;
+    // The room that ended processes give up may be needed for the first write.
+    storage_.CapWholeTrace();
+    const int error = storage_.WriteProcessFile(*created);
+    if (error != 0) storage_.folder().Remove();
+    return error;
+  });
+  // On a disk that stalls from the start, recording begins in memory.
+  if (io_.Await(ticket)) {
+    if (ticket->error != 0) return ticket->error;
+    info.exec_count = created->info.exec_count;
+  }
+  log_.Info("vramtrace " VRAMTRACE_VERSION " records " + info.program);
+  flusher_ = std::make_unique<Flusher>(settings_, info, exchange_, producers_, io_, storage_, log_, watcher);
+  return flusher_thread_.Start("vramtrace", [this] {
+    try {
+      flusher_->Run();
+    } catch (const std::exception&) {
+      // Out of memory. Events still reach the rings, and those that do not fit are counted there.
+      exchange_.flushes_done = UINT64_MAX;
+    }
+  });
+}
+
+Recorder::~Recorder() {
+  if (flusher_) flusher_->Stop();
+  flusher_thread_.Join();
+  for (const std::atomic<Producer*>& slot : producers_.slots) delete slot.load();
+}
+
+Producer* Recorder::Acquire() {
+  for (size_t i = 0; i < std::min(producers_.count.load(), kMaxRings); ++i) {
+    Producer* producer = producers_.slots[i];
+    if (producer != nullptr && !producer->in_use.load(std::memory_order_relaxed) &&
+        !producer->in_use.exchange(true, std::memory_order_acquire)) {
+      return producer;
+    }
+  }
+  const size_t index = producers_.count++;
+  std::unique_ptr<Ring> ring = index < kMaxRings ? CreateRing(index) : nullptr;
+  if (!ring) return nullptr;
+  const bool has_file = ring->has_file;
+  auto* producer = new Producer(std::move(ring), exchange_);
+  producers_.slots[index] = producer;
+  // The process file must say that this ring would die with the process.
+  if (!has_file) Flush(kStallUs);
+  return producer;
+}
+
+std::unique_ptr<Ring> Recorder::CreateRing(size_t index) {
+  const size_t bytes = std::bit_ceil(settings_.ring_size);
+  if (!io_.IsStalled() && !exchange_.closing) {
+    auto ring = std::make_shared<std::unique_ptr<Ring>>();
+    const IoWorker::Ticket ticket = io_.Submit([this, ring, index, bytes] {
+      *ring = storage_.CreateRing(index, bytes);
+      return *ring ? 0 : errno;
+    });
+    if (io_.Await(ticket)) {
+      if (*ring) return std::move(*ring);
+      log_.Warn("a ring has no file: " + ErrorText(ticket->error));
+    }
+  }
+  return Ring::InMemory(index, bytes);
+}
+
+void Recorder::CountDroppedEvent() {
+  if (const Producer* first = producers_.slots[0]) ++first->ring().header().dropped_events;
+}
+
+void Recorder::Flush(uint64_t timeout_us) {
+  const uint64_t deadline_us = NowUs() + timeout_us;
+  exchange_.Flush([&] { return std::min(deadline_us, io_.StallDeadlineUs()); });
+}
+
+void Recorder::Close(int exit_status) {
+  flusher_->set_exit_status(exit_status);
+  exchange_.closing = true;
+  // The flusher may be waiting out a stall, and the rings are then the only place to say this.
+  for (const std::atomic<Producer*>& slot : std::span(producers_.slots).first(std::min(producers_.count.load(), kMaxRings))) {
+    if (const Producer* producer = slot) producer->ring().header().exited = 1;
+  }
+  Flush(kLongestCloseUs);
+}
+
+}  // namespace vramtrace

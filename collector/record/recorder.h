@@ -1,0 +1,54 @@
+// One process's recording: its folder, its rings and the threads behind them.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "collector/record/flusher.h"
+
+namespace vramtrace {
+
+class Recorder {
+ public:
+  // `settings.dir` must be absolute, since the program may change its directory. Returns null and sets `error`
+  // if recording cannot start. `watcher` may be null.
+  static std::unique_ptr<Recorder> Start(const Settings& settings, std::vector<std::string> api_names,
+                                         LedgerWatcher* watcher, std::string& error);
+
+  // Stops where it is, and leaves the files as a kill would. Inside a program, a recorder is never destroyed.
+  ~Recorder();
+
+  // A ring for the calling thread: one that an ended thread gave back, or a new one. Null if there is none to have.
+  Producer* Acquire();
+  static void GiveBack(Producer& producer) { producer.in_use.store(false, std::memory_order_release); }
+  // For an event that had no ring to go to.
+  void CountDroppedEvent();
+
+  // Waits up to `timeout_us`, and not at all on a stalled disk, for what is published to be written.
+  void Flush(uint64_t timeout_us);
+
+  // The process is exiting. Later events are still recorded, each with a write of its own.
+  void Close(int exit_status);
+
+  const Settings& settings() const { return settings_; }
+  const Log& log() const { return log_; }
+  IoWorker& io() { return io_; }
+
+ private:
+  explicit Recorder(const Settings& settings);
+  int Begin(std::vector<std::string> api_names, LedgerWatcher* watcher);
+  std::unique_ptr<Ring> CreateRing(size_t index);
+
+  Settings settings_;
+  Storage storage_;
+  Exchange exchange_;
+  ProducerList producers_;
+  std::atomic<int> queued_log_lines_{0};
+  IoWorker io_;  // Its jobs use the members above, so it stops before they go.
+  Log log_;
+  std::unique_ptr<Flusher> flusher_;
+  OwnThread flusher_thread_;
+};
+
+}  // namespace vramtrace

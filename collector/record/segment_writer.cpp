@@ -1,0 +1,166 @@
+#include "collector/record/segment_writer.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+
+#include "collector/trace/checkpoint.h"
+#include "collector/trace/clock.h"
+#include "collector/trace/event_codec.h"
+#include "collector/trace/files.h"
+
+namespace vramtrace {
+namespace {
+
+constexpr uint64_t kFirstRetryUs = 200'000;
+constexpr uint64_t kLongestRetryUs = 5'000'000;
+constexpr uint64_t kBytesPerEventAtWorst = 24;
+constexpr size_t kMinBatch = 64;
+constexpr size_t kMaxBatch = 16'384;
+
+// At least two segments fit under the cap, so that pruning one never leaves the trace without history.
+uint64_t SegmentBytes(const Settings& settings) {
+  rlimit file_size{RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(RLIMIT_FSIZE, &file_size);
+  return std::min<uint64_t>({settings.segment_size, settings.max_size / 2, file_size.rlim_cur / 2});
+}
+
+}  // namespace
+
+SegmentWriter::SegmentWriter(const Settings& settings, const ProcessInfo& info, const Ledger& ledger,
+                             IoWorker& io, Storage& storage, const Log& log)
+    : info_(info),
+      ledger_(ledger),
+      io_(io),
+      storage_(storage),
+      log_(log),
+      segment_bytes_(SegmentBytes(settings)),
+      retention_(settings) {}
+
+bool SegmentWriter::IsIdle() {
+  if (!pending_.ticket) return true;
+  if (!pending_.ticket->done) return false;
+  const Write write = std::exchange(pending_, {});
+  if (write.ticket->error != 0) {
+    progress_.segment -= write.is_checkpoint ? 1 : 0;
+    progress_.unwritten_events += write.events;
+    Failed(write.ticket->error);
+    return true;
+  }
+  if (write.is_checkpoint) {
+    if (retry_delay_us_ != 0) log_.Info("writing again");
+    retention_.BeginSegment(progress_.segment, checkpoint_bytes_ = write.bytes);
+    needs_checkpoint_ = skipped_since_submit_;
+  } else {
+    retention_.Grow(write.bytes, write.last_sequence);
+    prunes_.clear();
+  }
+  retry_delay_us_ = retry_at_us_ = 0;
+  return true;
+}
+
+void SegmentWriter::Failed(int error) {
+  const std::string text = "writing failed: " + ErrorText(error);
+  if (retry_delay_us_ == 0 || text != write_error_) log_.Warn(text);
+  write_error_ = text;
+  needs_checkpoint_ = true;
+  // The first try comes at once: a new segment cures a file that is too large or has gone.
+  retry_at_us_ = NowUs() + retry_delay_us_;
+  retry_delay_us_ = std::clamp(retry_delay_us_ * 2, kFirstRetryUs, kLongestRetryUs);
+}
+
+bool SegmentWriter::MayRetry() const { return NowUs() >= retry_at_us_; }
+
+bool SegmentWriter::IsSegmentFull() const {
+  const uint64_t bytes = retention_.NewestBytes();
+  return bytes + kMinBatch * kBytesPerEventAtWorst >= segment_bytes_ && bytes >= 3 * checkpoint_bytes_;
+}
+
+size_t SegmentWriter::EventsThatFit() const {
+  const uint64_t limit = std::max(segment_bytes_, 3 * checkpoint_bytes_);
+  const uint64_t room = limit - std::min(limit, retention_.NewestBytes());
+  return std::clamp<size_t>(room / kBytesPerEventAtWorst, kMinBatch, kMaxBatch);
+}
+
+void SegmentWriter::Stamp() {
+  progress_.time_us = NowUs();
+  progress_.wall_us = WallUs();
+}
+
+void SegmentWriter::Append(std::string definitions, std::span<const Event> events) {
+  constexpr uint64_t kFrameOverhead = 256;
+  std::string records = std::move(definitions);
+  EncodeEvents(events, records);
+  const uint64_t most_bytes = records.size() + kFrameOverhead + progress_.ring_positions.size() * kMaxVarintBytes;
+  for (const PruneStep& step : retention_.MakeRoom(most_bytes, ledger_.state().incidents, progress_)) {
+    prunes_.push_back(step);
+  }
+  Stamp();
+  WireWriter(records).Record(RecordType::kProgress, progress_);
+  std::string frame;
+  encoder_.Append(FrameType::kEvents, records, frame);
+
+  const Write write{nullptr, false, frame.size(), events.size(), events.empty() ? 0 : events.back().sequence};
+  Submit(write, [&storage = storage_, number = progress_.segment, size = retention_.NewestBytes(),
+                 frame = std::move(frame), prunes = prunes_] {
+    const int error = storage.AppendToSegment(number, size, frame);
+    if (error == 0) storage.Prune(prunes);
+    return error;
+  });
+}
+
+bool SegmentWriter::PrepareFolder() {
+  auto was_removed = std::make_shared<bool>(false);
+  const IoWorker::Ticket ticket =
+      io_.Submit([&storage = storage_, was_removed] { return storage.Restore(*was_removed); });
+  if (!io_.Await(ticket)) return false;
+  if (ticket->error != 0) {
+    Failed(ticket->error);
+    return false;
+  }
+  if (*was_removed && retention_.NewestBytes() != 0) {
+    log_.Warn(write_error_ = "the trace folder was removed");
+    retention_.Forget();
+    progress_.first_segment = progress_.segment + 1;
+    progress_.unwritten_events = progress_.events;
+    ++restorations_;
+  }
+  return true;
+}
+
+void SegmentWriter::StartSegment() {
+  if (IsInStep()) {
+    progress_.ends_segment = true;
+    Append({}, {});
+    progress_.ends_segment = false;
+    needs_checkpoint_ = true;
+    if (!IsIdle()) return;
+  }
+  if (io_.IsStalled() || !PrepareFolder()) return;
+  ++progress_.segment;
+  Stamp();
+  std::string start = EncodeSegmentStart(info_, ledger_, progress_, encoder_);
+  const Write write{nullptr, true, start.size()};
+  Submit(write, [&storage = storage_, number = progress_.segment, start = std::move(start)] {
+    return storage.CreateSegment(number, start);
+  });
+  // Only now may the segment before it go.
+  if (progress_.segment > 1 && IsInStep()) Append({}, {});
+}
+
+void SegmentWriter::Submit(Write write, std::function<int()> work) {
+  pending_ = std::move(write);
+  skipped_since_submit_ = false;
+  pending_.ticket = io_.Submit(std::move(work));
+  io_.Await(pending_.ticket);
+}
+
+void SegmentWriter::Skip(size_t events) {
+  if (events == 0) return;
+  if (retry_delay_us_ == 0 && !needs_checkpoint_) log_.Warn("the disk has stalled");
+  if (retry_delay_us_ == 0) write_error_ = "the disk stalled";
+  progress_.unwritten_events += events;
+  needs_checkpoint_ = skipped_since_submit_ = true;
+}
+
+}  // namespace vramtrace

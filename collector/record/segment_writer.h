@@ -1,0 +1,76 @@
+// Turns batches of events into segments, and copes with a disk that stalls or fails. The flusher's alone.
+#pragma once
+
+#include <span>
+
+#include "collector/record/io_worker.h"
+#include "collector/record/log.h"
+#include "collector/record/retention.h"
+#include "collector/record/storage.h"
+#include "collector/trace/ledger.h"
+
+namespace vramtrace {
+
+class SegmentWriter {
+ public:
+  SegmentWriter(const Settings& settings, const ProcessInfo& info, const Ledger& ledger, IoWorker& io,
+                Storage& storage, const Log& log);
+
+  // Whether every write so far has ended, well or badly. Never waits.
+  bool IsIdle();
+  // Whether the segments hold all that the ledger does, so that more may be appended.
+  bool IsInStep() { return IsIdle() && !needs_checkpoint_; }
+  // After a failure, whether it is time to try again.
+  bool MayRetry() const;
+  bool IsSegmentFull() const;
+  // Few enough that a segment ends close to its size.
+  size_t EventsThatFit() const;
+
+  // These two wait for the disk until it stalls. The ledger has already applied `events`.
+  void Append(std::string definitions, std::span<const Event> events);
+  void StartSegment();
+
+  // The ledger has applied events that will never be written.
+  void Skip(size_t events);
+  void OnFolderRemoved() { needs_checkpoint_ = true; }
+  // How often the folder had to be made again, which loses the rings' files.
+  uint64_t restorations() const { return restorations_; }
+
+  Progress& progress() { return progress_; }
+  const std::string& write_error() const { return write_error_; }
+
+ private:
+  struct Write {
+    IoWorker::Ticket ticket;
+    bool is_checkpoint = false;
+    uint64_t bytes = 0;
+    uint64_t events = 0;
+    uint64_t last_sequence = 0;
+  };
+
+  void Submit(Write write, std::function<int()> work);
+  bool PrepareFolder();
+  void Failed(int error);
+  void Stamp();
+
+  const ProcessInfo& info_;
+  const Ledger& ledger_;
+  IoWorker& io_;
+  Storage& storage_;
+  const Log& log_;
+  uint64_t segment_bytes_;
+  Retention retention_;
+  FrameEncoder encoder_;
+  Progress progress_;
+  Write pending_;
+  std::vector<PruneStep> prunes_;  // They wait for the write that announces them.
+  uint64_t checkpoint_bytes_ = 0;
+  uint64_t retry_at_us_ = 0;
+  uint64_t retry_delay_us_ = 0;
+  uint64_t restorations_ = 0;
+  bool needs_checkpoint_ = true;
+  bool skipped_since_submit_ = false;
+  std::string write_error_;
+};
+
+}  // namespace vramtrace

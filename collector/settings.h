@@ -1,0 +1,61 @@
+// Every VRAMTRACE_* variable, in one table that also feeds `vramtrace run`, its --help and the manual.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "collector/units.h"
+
+namespace vramtrace {
+
+struct Settings {
+  std::string dir;
+  uint64_t segment_size = 0;
+  uint64_t max_size = 0;
+  uint64_t total_size = 0;
+  uint64_t oom_count = 0;
+  uint64_t oom_size = 0;
+  uint64_t ring_size = 0;
+  std::string ring_dir;
+  uint64_t stack_depth = 0;
+  std::string unwinder;
+  bool python = false;
+  bool torch = false;
+  bool cupti = false;
+  bool quiet = false;
+  uint64_t sample_interval_us = 0;
+};
+
+struct Setting {
+  enum Type : uint8_t { kPath, kText, kChoice, kSwitch, kCount, kSize, kAmount, kShare, kTime };
+
+  std::string_view name;  // Without VRAMTRACE_.
+  Type type;
+  std::variant<std::string Settings::*, uint64_t Settings::*, bool Settings::*, Amount Settings::*> field;
+  std::string_view fallback;  // Empty: none.
+  std::string_view help;
+  uint64_t least = 0;
+  uint64_t most = UINT64_MAX;
+  std::string_view choices;  // Separated by '|'.
+
+  std::string Variable() const { return "VRAMTRACE_" + std::string(name); }
+  std::string Flag() const;
+  std::string_view ValueName() const;
+
+  // Stores `text` in `settings`, or returns what was expected instead.
+  std::optional<std::string> Apply(std::string_view text, Settings& settings) const;
+};
+
+std::span<const Setting> AllSettings();
+Settings DefaultSettings();
+
+// An invalid value keeps its default, and adds one line to `complaints`.
+Settings SettingsFromEnvironment(std::vector<std::string>& complaints);
+
+}  // namespace vramtrace

@@ -1,0 +1,83 @@
+#include "collector/trace/job.h"
+
+#include <cstdlib>
+
+#include "collector/units.h"
+
+namespace vramtrace {
+namespace {
+
+struct Launcher {
+  const char* name;
+  const char* rank;
+  const char* local_rank;
+  const char* world_size;
+};
+
+// Launchers nest, so the innermost comes first.
+constexpr Launcher kLaunchers[] = {
+    {"settings", "VRAMTRACE_RANK", "VRAMTRACE_LOCAL_RANK", "VRAMTRACE_WORLD_SIZE"},
+    {"torchrun", "RANK", "LOCAL_RANK", "WORLD_SIZE"},
+    {"Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_SIZE"},
+    {"MPICH", "PMI_RANK", "MPI_LOCALRANKID", "PMI_SIZE"},
+    {"jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_SIZE"},
+    {"Slurm", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS"},
+    {"PBS", "PALS_RANKID", "PALS_LOCAL_RANKID", ""},
+    {"Kubernetes", "JOB_COMPLETION_INDEX", "", ""},
+};
+
+constexpr const char* kJobVariables[] = {"VRAMTRACE_JOB", "TORCHELASTIC_RUN_ID", "RAY_JOB_ID",
+                                         "SLURM_JOB_ID",  "LSB_JOBID",           "PBS_JOBID"};
+constexpr const char* kRestartVariables[] = {"TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"};
+constexpr const char* kOtherVariables[] = {
+    "SLURM_STEP_ID",      "SLURM_ARRAY_TASK_ID",     "CUDA_VISIBLE_DEVICES", "CUDA_MODULE_LOADING",
+    "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "LD_PRELOAD"};
+
+constexpr size_t kMaxValueBytes = 1024;
+
+std::optional<uint64_t> Number(const ProcessInfo& process, const char* name) {
+  const std::optional<std::string_view> text = process.Environment(name);
+  return text ? ParseCount(*text) : std::nullopt;
+}
+
+}  // namespace
+
+std::vector<Variable> RecordedEnvironment() {
+  std::vector<Variable> variables;
+  const auto add = [&](const char* name) {
+    const char* value = *name != 0 ? std::getenv(name) : nullptr;
+    if (value != nullptr && *value != 0) variables.push_back({name, std::string(value).substr(0, kMaxValueBytes)});
+  };
+  for (const Launcher& launcher : kLaunchers) {
+    for (const char* name : {launcher.rank, launcher.local_rank, launcher.world_size}) add(name);
+  }
+  for (const char* name : kJobVariables) add(name);
+  for (const char* name : kRestartVariables) add(name);
+  for (const char* name : kOtherVariables) add(name);
+  return variables;
+}
+
+JobIdentity IdentifyJob(const ProcessInfo& process) {
+  JobIdentity identity;
+  for (const Launcher& launcher : kLaunchers) {
+    if (!(identity.rank = Number(process, launcher.rank))) continue;
+    const bool is_ray = std::string_view(launcher.rank) == "RANK" && process.Environment("RAY_JOB_ID");
+    identity.launcher = is_ray ? "Ray" : launcher.name;
+    identity.local_rank = Number(process, launcher.local_rank);
+    identity.world_size = Number(process, launcher.world_size);
+    break;
+  }
+  // Settings also fill in what a launcher leaves out, as Kubernetes does the size.
+  if (const auto size = Number(process, "VRAMTRACE_WORLD_SIZE")) identity.world_size = size;
+  if (const auto local_rank = Number(process, "VRAMTRACE_LOCAL_RANK")) identity.local_rank = local_rank;
+  for (const char* name : kJobVariables) {
+    const std::optional<std::string_view> job = process.Environment(name);
+    if (!identity.job && job && *job != "none") identity.job = *job;
+  }
+  for (const char* name : kRestartVariables) {
+    if (!identity.restart) identity.restart = Number(process, name);
+  }
+  return identity;
+}
+
+}  // namespace vramtrace

@@ -1,0 +1,266 @@
+#include "collector/trace/ledger.h"
+
+#include <algorithm>
+
+namespace vramtrace {
+namespace {
+
+constexpr size_t kMaxSampleSeries = 4096;
+
+bool CanFail(const Event& event) {
+  return event.kind != Kind::kTensor && (event.type == EventType::kFree || event.type == EventType::kUnmap ||
+                                         event.type == EventType::kResetContext);
+}
+
+}  // namespace
+
+void Ledger::Apply(const Event& event) {
+  Counters& counters = state_.counters;
+  if (counters.first_us == 0) counters.first_us = event.time_us;
+  counters.last_us = std::max(counters.last_us, event.time_us);
+  if (CanFail(event)) {
+    ThreadState& thread = Thread(event.thread);
+    thread.undo_sequence = event.sequence;
+    thread.undo.clear();
+    ++thread.frees;
+  }
+  CountCall(event);
+
+  switch (event.type) {
+    case EventType::kAllocate:
+      Allocate(event);
+      break;
+    case EventType::kFree:
+      Free(event);
+      break;
+    case EventType::kCancel:
+      Cancel(event);
+      break;
+    case EventType::kFailure:
+    case EventType::kFrameworkOom:
+      Fail(event);
+      break;
+    case EventType::kMap:
+      Map(event);
+      break;
+    case EventType::kUnmap:
+      Unmap(event);
+      break;
+    case EventType::kRetain:
+      Retain(event);
+      break;
+    case EventType::kResetContext:
+      EndContext(event.context, event);
+      break;
+    case EventType::kReserve:
+      accounts_.ObserveReserve(event);
+      break;
+    case EventType::kExport:
+      Export(event);
+      break;
+    case EventType::kRangeBegin:
+      state_.open_ranges[event.extra] = event.range;
+      break;
+    case EventType::kRangeEnd:
+      state_.open_ranges.erase(event.extra);
+      break;
+    case EventType::kThreadEnd:
+      state_.threads.erase(event.thread);
+      Succeed(event);
+      break;
+    case EventType::kSample:
+      AddSample(event);
+      break;
+    case EventType::kAudit:
+      Audit(event);
+      break;
+    case EventType::kMark:
+    case EventType::kSlowCall:
+      break;
+  }
+  accounts_.Settle(event);
+}
+
+void Ledger::CountCall(const Event& event) {
+  Counters& counters = state_.counters;
+  counters.runtime_only_calls += (event.flags & flag::kRuntimeOnly) != 0 ? 1 : 0;
+  if (event.duration_us < kSlowCallUs || TraitsOf(event.kind).level == Level::kObject) return;
+  ++counters.slow_calls;
+  if (event.duration_us > counters.slowest_call.duration_us) counters.slowest_call = event;
+}
+
+ThreadState& Ledger::Thread(uint32_t id) {
+  ThreadState& thread = state_.threads[id];
+  thread.id = id;
+  return thread;
+}
+
+Block* Ledger::Find(Kind kind, uint64_t key) {
+  IdMap<Block>& blocks = state_.BlocksLike(kind);
+  const auto found = blocks.find(key);
+  return found == blocks.end() ? nullptr : &found.value();
+}
+
+void Ledger::Allocate(const Event& event) {
+  const KindTraits& traits = TraitsOf(event.kind);
+  if (traits.level == Level::kNone || traits.level == Level::kLink) return;
+  if (!failing_threads_.empty()) Succeed(event);
+  if (state_.audit.active && traits.space == Kind::kPlain) Balance(event, -1);
+
+  if (Block* live = Find(event.kind, BlockKey(event))) {
+    if (traits.counted && live->origin.kind == event.kind) {
+      ++live->references;
+      return;
+    }
+    // The driver gave its address away, so it ended by a route that we did not see.
+    End(event.kind, BlockKey(event), event);
+  }
+  Block block{event};
+  if (event.kind == Kind::kTensor && !ClaimArena(event)) block.origin.flags |= flag::kUnbacked;
+  if (traits.space == Kind::kVmm) block.references = 0;
+  accounts_.Open(block, Thread(event.thread));
+  Insert(block);
+  if (traits.space == Kind::kVmm) Link(event, Kind::kHandle, event.address, event.sequence);
+}
+
+void Ledger::Insert(const Block& block) {
+  state_.BlocksLike(block.origin.kind).insert_or_assign(BlockKey(block.origin), block);
+  IndexExtent(block);
+  if (listener_ != nullptr) listener_->OnBlockBegin(block);
+}
+
+void Ledger::Free(const Event& event) {
+  const Block* block = Find(event.kind, event.address);
+  if (block == nullptr || block->origin.sequence > event.sequence) {
+    if (TraitsOf(event.kind).level != Level::kObject) ++state_.counters.unknown_frees;
+  } else if ((event.flags & flag::kEveryReference) != 0) {
+    End(event.kind, event.address, event);
+  } else {
+    Release(event.kind, event.address, event);
+  }
+}
+
+void Ledger::Release(Kind kind, uint64_t key, const Event& cause) {
+  Block* block = Find(kind, key);
+  if (block == nullptr) return;
+  if (block->references <= 1) return End(kind, key, cause);
+  if (CanFail(cause)) Thread(cause.thread).undo.push_back(*block);
+  --block->references;
+}
+
+void Ledger::End(Kind kind, uint64_t key, const Event& cause) {
+  IdMap<Block>& blocks = state_.BlocksLike(kind);
+  const auto found = blocks.find(key);
+  if (found == blocks.end()) return;
+  const Block block = found->second;
+  blocks.erase(found);
+  const Event& origin = block.origin;
+  if (CanFail(cause)) Thread(cause.thread).undo.push_back(block);
+  if (origin.kind != Kind::kTensor && !extents_.empty()) {
+    const auto extent = extents_.find(key);
+    if (extent != extents_.end() && extent->second.space == TraitsOf(kind).space) extents_.erase(extent);
+  }
+  if (listener_ != nullptr) listener_->OnBlockEnd(block, cause);
+
+  if (TraitsOf(origin.kind).level == Level::kLink) return Release(Kind::kVmm, block.parent, cause);
+  accounts_.Close(block);
+  if (origin.kind == Kind::kContext) EndContext(key, cause);
+  if (TraitsOf(origin.kind).space == Kind::kArray) {
+    std::vector<uint64_t> mappings;
+    for (const auto& [address, mapping] : state_.BlocksLike(Kind::kArrayMapping)) {
+      if (mapping.origin.pool == key) mappings.push_back(address);
+    }
+    for (const uint64_t address : mappings) End(Kind::kArrayMapping, address, cause);
+  }
+}
+
+void Ledger::EndContext(uint64_t context, const Event& cause) {
+  if (context == 0) return;
+  std::vector<std::pair<Kind, uint64_t>> owned;
+  for (const IdMap<Block>& blocks : state_.blocks) {
+    for (const auto& [key, block] : blocks) {
+      const Event& origin = block.origin;
+      if (origin.context == context && TraitsOf(origin.kind).ends_with_context &&
+          origin.sequence < cause.sequence) {
+        owned.emplace_back(origin.kind, key);
+      }
+    }
+  }
+  for (const auto& [kind, key] : owned) End(kind, key, cause);
+  if (!owned.empty()) DropTensorsWithoutArena(cause);
+}
+
+void Ledger::Cancel(const Event& event) {
+  ThreadState& thread = Thread(event.thread);
+  if (thread.undo_sequence != event.extra) return;
+  std::vector<Block> undo = std::exchange(thread.undo, {});
+  for (auto block = undo.rbegin(); block != undo.rend(); ++block) {
+    if (Block* live = Find(block->origin.kind, BlockKey(block->origin))) {
+      live->references += live->origin.sequence == block->origin.sequence ? 1 : 0;
+      continue;
+    }
+    if (TraitsOf(block->origin.kind).level != Level::kLink) accounts_.Reopen(*block);
+    Insert(*block);
+  }
+}
+
+void Ledger::AddSample(const Event& event) {
+  const SampleKey key{event.device, event.address, event.extra};
+  if ((event.flags & flag::kRelease) != 0) {
+    state_.samples.erase(key);
+  } else if (state_.samples.size() < kMaxSampleSeries || state_.samples.contains(key)) {
+    SampleTotals& totals = state_.samples[key];
+    totals = {event.device,
+              event.address,
+              event.extra,
+              totals.count + 1,
+              totals.sum + event.size,
+              std::max(totals.peak, event.size),
+              totals.count == 0 ? event.size : totals.first,
+              event.size,
+              event.time_us};
+  }
+}
+
+void Ledger::Restore(LedgerState state) {
+  state_ = std::move(state);
+  accounts_.ForgetDevices();
+  places_tensors_ = !state_.BlocksLike(Kind::kTensor).empty();
+  IndexAllExtents();
+  failing_threads_.clear();
+  for (const Incident& incident : state_.incidents) {
+    if (incident.open || incident.awaits_tensor) failing_threads_.insert(incident.last.thread);
+  }
+}
+
+void Ledger::Collect(IdSet pinned) {
+  accounts_.MergeDeadSites();
+  for (auto pool = state_.pools.begin(); pool != state_.pools.end();) {
+    const bool destroyed = pool->second.ReservedBytes() == 0 && Find(Kind::kPool, pool->first) == nullptr &&
+                           state_.pools.size() > kMaxDevices;
+    pool = destroyed ? state_.pools.erase(pool) : std::next(pool);
+  }
+
+  const auto keep_event = [&](const Event& event) { pinned.insert({event.stack, event.range, event.thread}); };
+  const auto keep_site = [&](const Site& site) { pinned.insert({site.stack, site.path, site.thread}); };
+  keep_event(state_.counters.slowest_call);
+  for (const IdMap<Block>& blocks : state_.blocks) {
+    for (const auto& [key, block] : blocks) keep_event(block.origin);
+  }
+  for (const auto& [id, thread] : state_.threads) {
+    for (const Block& block : thread.undo) keep_event(block.origin);
+  }
+  for (const auto& [id, site] : state_.sites) keep_site(site);
+  for (const auto& [instance, range] : state_.open_ranges) pinned.insert(range);
+  for (const auto& [ordinal, device] : state_.devices) {
+    for (const Peak& peak : device.peaks) pinned.insert(peak.range);
+  }
+  for (const Incident& incident : state_.incidents) {
+    keep_event(incident.first);
+    keep_event(incident.last);
+    for (const Site& site : incident.sites) keep_site(site);
+  }
+  definitions_.KeepOnly(std::move(pinned));
+}
+
+}  // namespace vramtrace

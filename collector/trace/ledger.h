@@ -1,0 +1,99 @@
+// The one place where events become totals. The recorder runs it to write checkpoints, and the tool to report.
+// It accepts any events in any state: a damaged trace gives wrong numbers, never a crash.
+#pragma once
+
+#include <map>
+#include <utility>
+
+#include "collector/trace/accounts.h"
+#include "collector/trace/definitions.h"
+#include "collector/trace/ledger_state.h"
+
+namespace vramtrace {
+
+// A call that takes this long is counted as slow.
+inline constexpr uint32_t kSlowCallUs = 10'000;
+
+class BlockListener {
+ public:
+  virtual ~BlockListener() = default;
+  virtual void OnBlockBegin(const Block& block) = 0;
+  virtual void OnBlockEnd(const Block& block, const Event& cause) = 0;
+};
+
+class Ledger {
+ public:
+  Ledger() = default;
+  Ledger(const Ledger&) = delete;
+  Ledger& operator=(const Ledger&) = delete;
+
+  void Apply(const Event& event);
+
+  // Replaces the state, as from a checkpoint.
+  void Restore(LedgerState state);
+
+  // Bounds memory: forgets the definitions that neither the state nor `pinned` leads to.
+  void Collect(IdSet pinned);
+
+  void set_listener(BlockListener* listener) { listener_ = listener; }
+  const LedgerState& state() const { return state_; }
+  const Definitions& definitions() const { return definitions_; }
+  Definitions& definitions() { return definitions_; }
+
+  // Costs a pass over the device's tensors.
+  CacheLayout CacheLayoutOf(int16_t device) const;
+
+ private:
+  struct Extent {
+    uint64_t size;
+    Kind space;
+  };
+
+  // ledger.cpp: lifetimes.
+  void Allocate(const Event& event);
+  void Free(const Event& event);
+  void Cancel(const Event& event);
+  void EndContext(uint64_t context, const Event& cause);
+  void Insert(const Block& block);
+  void Release(Kind kind, uint64_t key, const Event& cause);
+  void End(Kind kind, uint64_t key, const Event& cause);
+  Block* Find(Kind kind, uint64_t key);
+  ThreadState& Thread(uint32_t id);
+  void CountCall(const Event& event);
+  void AddSample(const Event& event);
+
+  // ledger_addresses.cpp: what lies where.
+  void Link(const Event& event, Kind kind, uint64_t address, uint64_t parent);
+  void Map(const Event& event);
+  void Unmap(const Event& event);
+  void Retain(const Event& event);
+  void Export(const Event& event);
+  bool ClaimArena(const Event& tensor);
+  void DropTensorsWithoutArena(const Event& cause);
+  void IndexExtent(const Block& block);
+  void IndexAllExtents();
+  std::map<uint64_t, Extent>::const_iterator ExtentAt(uint64_t address) const;
+  const Block* MemoryOf(uint64_t address, const Extent& extent) const;
+
+  // ledger_incidents.cpp
+  void Fail(const Event& event);
+  void Succeed(const Event& event);
+  void Snapshot(Incident& incident);
+  void BoundIncidents();
+
+  // ledger_audit.cpp
+  void Audit(const Event& event);
+  void Balance(const Event& event, int64_t surplus);
+
+  Definitions definitions_;
+  LedgerState state_;
+  Accounts accounts_{state_, definitions_};
+  BlockListener* listener_ = nullptr;
+
+  // Mappings in address order; once there are tensors to place, other device blocks too.
+  std::map<uint64_t, Extent> extents_;
+  bool places_tensors_ = false;
+  IdSet failing_threads_;  // Those with an incident that a success would change.
+};
+
+}  // namespace vramtrace

@@ -1,0 +1,42 @@
+// Sets what CUPTI saw against what the hooks saw. None of it reaches the totals.
+#include <algorithm>
+
+#include "collector/trace/ledger.h"
+
+namespace vramtrace {
+namespace {
+
+constexpr size_t kMaxAuditEntries = 1 << 18;
+
+}  // namespace
+
+void Ledger::Audit(const Event& event) {
+  AuditTotals& audit = state_.audit;
+  const bool released = (event.flags & flag::kRelease) != 0;
+  if (event.kind == Kind::kNone) {
+    audit.active = true;
+  } else if (event.kind == Kind::kPool) {
+    ++audit.pool_records;
+    audit.pool_peak_bytes = std::max(audit.pool_peak_bytes, event.size);
+  } else if (released) {
+    ++audit.releases;
+  } else if (event.kind == Kind::kStaticVariable) {
+    ++audit.static_variables;
+    audit.static_bytes += event.size;
+  } else {
+    ++audit.allocations;
+    if (TraitsOf(event.kind).space == Kind::kPlain) Balance(event, +1);
+  }
+}
+
+// CUPTI delivers late and in batches, so the two sides meet by address rather than in order.
+void Ledger::Balance(const Event& event, int64_t surplus) {
+  if (state_.audit_entries.size() >= kMaxAuditEntries) state_.audit.overflowed = true;
+  if (state_.audit.overflowed) return state_.audit_entries.clear();
+  const uint64_t key = Mix(event.address, event.size);
+  AuditEntry& entry = state_.audit_entries[key];
+  entry = {event.address, entry.surplus + surplus, event.size, event.device};
+  if (entry.surplus == 0) state_.audit_entries.erase(key);
+}
+
+}  // namespace vramtrace

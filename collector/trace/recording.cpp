@@ -1,0 +1,392 @@
+#include "collector/trace/recording.h"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "collector/trace/checkpoint.h"
+#include "collector/trace/event_codec.h"
+#include "collector/trace/files.h"
+#include "collector/trace/liveness.h"
+#include "collector/trace/ring_remains.h"
+#include "collector/trace/segment_file.h"
+
+namespace vramtrace {
+namespace {
+
+constexpr size_t kMaxProblems = 32;
+constexpr size_t kEventsPerRingBatch = 16'384;
+constexpr int kAttemptsOnLiveTrace = 8;
+
+uint64_t Excess(uint64_t more, uint64_t less) { return more > less ? more - less : 0; }
+
+[[noreturn]] void RefuseNewer(const std::string& path) {
+  throw TraceError(path + ": written in a newer format than this vramtrace reads; upgrade vramtrace");
+}
+
+class Reader {
+ public:
+  Reader(const ProcessSource& source, ReplayObserver* observer) : observer_(observer) {
+    recording_.source = source;
+    if (observer != nullptr) recording_.ledger->set_listener(observer->Listener());
+  }
+
+  Recording Read(bool from_newest_checkpoint) {
+    const ProcessSource& source = recording_.source;
+    const bool whole_folder = source.only_segment.empty();
+    process_ = source.folder.ReadProcessFile();
+    if (process_) {
+      running_ = IsRunning(*process_);
+      // It may have ended since its file was read.
+      if (auto again = running_ ? std::nullopt : source.folder.ReadProcessFile()) process_ = std::move(again);
+      recording_.info = process_->info;
+    }
+    if (whole_folder) remains_ = CopyRings(source.folder);
+    if (remains_.too_new) RefuseNewer(source.folder.path());
+
+    const std::vector<NumberedFile> files =
+        whole_folder ? source.folder.Segments() : std::vector<NumberedFile>{{0, source.only_segment}};
+    if (!from_newest_checkpoint || !ReadFromNewestCheckpoint(files)) {
+      for (const NumberedFile& file : files) ReadSegment(SegmentFile(file), &file == &files.back());
+    }
+    if (!read_a_frame_ && (!whole_folder || !process_)) RefuseUnreadable();
+    if (whole_folder) {
+      CheckForMissingSegments();
+      ReadRings();
+    }
+    Conclude();
+    recording_.ledger->set_listener(nullptr);
+    return std::move(recording_);
+  }
+
+  // A running process pruned a segment between the listing and the reading.
+  bool lost_a_race() const { return lost_a_race_; }
+
+ private:
+  struct Gap {
+    uint64_t first_segment;
+    uint64_t next_segment;
+    uint64_t events;
+  };
+
+  // Only for a trace with nothing wrong: counting what is lost takes the full replay.
+  bool ReadFromNewestCheckpoint(const std::vector<NumberedFile>& files) {
+    if (files.empty()) return false;
+    const SegmentFile newest(files.back());
+    if (newest.checkpoint_frames == 0 || newest.IsDamaged()) return false;
+    Progress start;
+    try {
+      newest.scan.frames[newest.checkpoint_frames - 1].Decompress(records_);
+      ForEachRecord(records_, [&](RecordType type, std::string_view body) {
+        if (type == RecordType::kProgress) start = Decode<Progress>(body);
+      });
+    } catch (const FormatError&) {
+      return false;
+    }
+    uint64_t bytes = 0;
+    uint64_t retained = 1;
+    // A running process's older segments are checked too, but may go at any moment.
+    for (size_t i = 0; i + 1 < files.size(); ++i) {
+      const SegmentFile older(files[i]);
+      if (running_ && older.error == ENOENT) continue;
+      if (older.IsDamaged() || older.IsTorn() || !EndsInOrder(older)) return false;
+      bytes += older.bytes.size();
+      retained += files[i].number >= start.first_segment ? 1 : 0;
+    }
+    if (!running_ && start.first_segment + retained <= start.segment) return false;
+    recording_.segments = files.size() - 1;
+    recording_.segment_bytes = bytes;
+    ReadSegment(newest, true);
+    gaps_.clear();
+    return true;
+  }
+
+  bool EndsInOrder(const SegmentFile& segment) {
+    bool ends = false;
+    try {
+      segment.scan.frames.back().Decompress(records_);
+      ForEachRecord(records_, [&](RecordType type, std::string_view body) {
+        if (type == RecordType::kProgress) ends = Decode<Progress>(body).ends_segment;
+      });
+    } catch (const FormatError&) {
+      return false;
+    }
+    return ends;
+  }
+
+  void ReadSegment(const SegmentFile& segment, bool is_last) {
+    if (segment.header == HeaderCheck::kTooNew) RefuseNewer(segment.file.path);
+    if (segment.error == ENOENT && running_) {
+      lost_a_race_ = lost_a_race_ || is_last;
+      return;
+    }
+    first_error_ = first_error_ != 0 ? first_error_ : segment.error;
+    ++recording_.segments;
+    recording_.segment_bytes += segment.bytes.size();
+    if (segment.error != 0) {
+      Damage(segment.Name() + " cannot be read: " + ErrorText(segment.error));
+    } else if (segment.IsDamaged()) {
+      Damage(segment.Name() + " is damaged; what is intact in it was read");
+    } else if (segment.IsTorn() && !is_last) {
+      Damage(segment.Name() + " is cut short");
+    }
+    last_is_torn_ = segment.IsTorn();
+
+    const std::span<const Frame> frames = segment.scan.frames;
+    size_t next = segment.checkpoint_frames;
+    if (next != 0 && !Try(segment, [&] { ReadCheckpoint(frames.first(next)); })) next = 0;
+    for (const Frame& frame : frames.subspan(next)) Try(segment, [&] { ReadFrame(frame); });
+    if (observer_ != nullptr) observer_->OnSegmentRead(segment.bytes.size());
+  }
+
+  template <class Action>
+  bool Try(const SegmentFile& segment, Action&& action) {
+    try {
+      action();
+      return true;
+    } catch (const FormatError& error) {
+      Damage(segment.Name() + " is damaged: " + error.what());
+      in_step_ = false;
+      return false;
+    }
+  }
+
+  void ReadCheckpoint(std::span<const Frame> frames) {
+    Ledger& ledger = *recording_.ledger;
+    if (!stopped_) ledger.Collect({});
+    LedgerState state;
+    Progress progress;
+    for (const Frame& frame : frames) {
+      frame.Decompress(records_);
+      ForEachRecord(records_, [&](RecordType type, std::string_view body) {
+        if (type == RecordType::kProgress) progress = Decode<Progress>(body);
+        Define(type, body);
+        AbsorbCheckpointRecord(type, body, state);
+      });
+    }
+    const Progress& before = recording_.progress;
+    const bool follows_on = in_step_ && progress.events == before.events;
+    const uint64_t unread = Excess(Excess(progress.events, before.events),
+                                   Excess(progress.unwritten_events, before.unwritten_events));
+    if (progress.segment > before.segment + 1) {
+      gaps_.push_back({before.segment + 1, progress.segment, unread});
+    } else if (unread != 0) {
+      Lose(unread, "segment " + std::to_string(before.segment) + " lacks its last events");
+    }
+    recording_.progress = progress;
+    read_a_frame_ = in_step_ = true;
+    if (follows_on || stopped_) return;
+    Event jump;
+    jump.time_us = state.counters.last_us;
+    if (restored_ && StopsBefore(jump)) return;
+    ledger.Restore(std::move(state));
+    restored_ = true;
+    if (observer_ != nullptr) observer_->OnRestore(recording_);
+  }
+
+  // Also takes the definitions from the parts of a broken checkpoint.
+  void ReadFrame(const Frame& frame) {
+    frame.Decompress(records_);
+    std::optional<Progress> progress;
+    uint64_t count = 0;
+    ForEachRecord(records_, [&](RecordType type, std::string_view body) {
+      if (type == RecordType::kProgress) progress = Decode<Progress>(body);
+      Define(type, body);
+      if (type != RecordType::kEvents) return;
+      DecodeEvents(body, events_);
+      count += events_.size();
+      ApplyEvents();
+    });
+    if (!progress || frame.type != FrameType::kEvents) return;
+    const Progress& before = recording_.progress;
+    const uint64_t unread = Excess(progress->events, before.events + count);
+    if (unread != 0) {
+      // Events from before the retained segments are in no count of losses, but their checkpoint is gone.
+      Lose(read_a_frame_ ? unread : 0, "events before a point in segment " + std::to_string(progress->segment) +
+                                           " are missing");
+      in_step_ = false;
+    }
+    recording_.progress = *progress;
+    read_a_frame_ = true;
+  }
+
+  bool Define(RecordType type, std::string_view body) {
+    if (type == RecordType::kProcess) recording_.info = Decode<ProcessInfo>(body);
+    return !stopped_ && recording_.ledger->definitions().Absorb(type, body);
+  }
+
+  bool StopsBefore(const Event& event) {
+    return stopped_ = stopped_ || (observer_ != nullptr && observer_->StopsBefore(recording_, event));
+  }
+
+  void ApplyEvents() {
+    for (const Event& event : events_) {
+      if (StopsBefore(event)) return;
+      recording_.ledger->Apply(event);
+      if (observer_ != nullptr) observer_->OnEvent(recording_, event);
+    }
+  }
+
+  void CheckForMissingSegments() {
+    for (const Gap& gap : gaps_) {
+      const uint64_t first = std::max(gap.first_segment, recording_.progress.first_segment);
+      if (first >= gap.next_segment || running_) continue;
+      // If pruned segments lie in the gap too, there is no telling how many events were in which.
+      Lose(first == gap.first_segment ? gap.events : 0,
+           first + 1 == gap.next_segment
+               ? "segment " + std::to_string(first) + " is missing or unreadable"
+               : "segments " + std::to_string(first) + " to " + std::to_string(gap.next_segment - 1) +
+                     " are missing or unreadable");
+    }
+  }
+
+  void ReadRings() {
+    Progress& progress = recording_.progress;
+    std::vector<RingCursor> cursors;
+    uint64_t released_events = 0;
+    uint64_t dropped_events = 0;
+    for (const RingCopy& ring : remains_.rings) {
+      progress.ring_positions.resize(std::max<size_t>(progress.ring_positions.size(), ring.index + 1));
+      cursors.push_back({ring.words, std::max(progress.ring_positions[ring.index], ring.released), ring.head});
+      released_events += ring.released_events;
+      dropped_events += ring.dropped_events;
+      progress.exited = progress.exited || ring.exited;
+    }
+    progress.dropped_events = std::max(progress.dropped_events, dropped_events);
+    lost_at_end_ = Excess(released_events, progress.events);
+    progress.events += lost_at_end_;
+
+    std::string definitions;
+    const auto define = [&](size_t, const DefinitionsPrefix&, std::string_view records) {
+      try {
+        ForEachRecord(records, [&](RecordType type, std::string_view body) {
+          if (Define(type, body)) WireWriter(definitions).Record(type, body);
+        });
+      } catch (const FormatError& error) {
+        recording_.rings_whole = false;
+        Damage(std::string("a ring is damaged: ") + error.what());
+      }
+    };
+    for (bool more = !cursors.empty(); more;) {
+      events_.clear();
+      definitions.clear();
+      more = MergeRings(cursors, UINT64_MAX, kEventsPerRingBatch, define, events_);
+      ApplyEvents();
+      progress.events += events_.size();
+      recording_.ring_events += events_.size();
+      for (size_t i = 0; i < cursors.size(); ++i) {
+        progress.ring_positions[remains_.rings[i].index] = cursors[i].position;
+      }
+      if (observer_ != nullptr) observer_->OnRingBatch(recording_, definitions, events_);
+    }
+    for (size_t i = 0; i < cursors.size(); ++i) {
+      if (cursors[i].damaged) remains_.damaged.push_back(recording_.source.folder.RingPath(remains_.rings[i].index));
+    }
+    recording_.rings_whole = recording_.rings_whole && remains_.damaged.empty();
+    for (const std::string& path : remains_.damaged) Damage(path.substr(path.rfind('/') + 1) + " is damaged");
+  }
+
+  void Conclude() {
+    const bool whole_folder = recording_.source.only_segment.empty();
+    const Progress& progress = recording_.progress;
+    if (process_ && process_->info.start_us != recording_.info.start_us) process_.reset();
+    if (process_) recording_.state = process_->state;
+    const ProcessState& state = recording_.state;
+    const bool exited = state.exited || progress.exited;
+    recording_.status = exited                 ? Status::kCompleted
+                        : process_ && running_ ? Status::kRunning
+                                               : Status::kInterrupted;
+    const std::string reason = state.write_error.empty() ? "" : " (" + state.write_error + ")";
+
+    if (progress.unwritten_events != 0) {
+      recording_.lost_events += progress.unwritten_events;
+      Say("lost_events", std::to_string(progress.unwritten_events) + " events are missing from the timeline" +
+                             reason + "; a later checkpoint has their effect on the totals");
+    }
+    if (progress.dropped_events != 0) Lose(progress.dropped_events, "the recorder could not keep up");
+    if (!whole_folder) {
+      if (last_is_torn_ || !(progress.ends_segment || progress.exited)) {
+        Damage("this segment was not finished; its process's folder may hold later events");
+      }
+      return;
+    }
+
+    if (!process_) Damage("process.vtp is missing or damaged, so how the process ended is not certain");
+    lost_at_end_ += Excess(state.events, progress.events);
+    if (lost_at_end_ != 0) {
+      Lose(lost_at_end_, "the end of the trace is missing" + reason);
+      if (recording_.status != Status::kRunning) recording_.status = Status::kIncomplete;
+      lost_a_race_ = lost_a_race_ || (running_ && state.write_error.empty());
+    } else if (state.exited && !progress.exited && state.write_error.empty()) {
+      Damage("the last segment is cut short");
+    }
+    if (exited || running_) return;
+    if (remains_.rings.size() + remains_.damaged.size() < state.ring_files) {
+      recording_.rings_whole = false;
+      Damage("the rings with the last events are not here; if they are on local storage, run `vramtrace "
+             "recover` on " + recording_.info.host);
+    }
+    if (state.memory_rings != 0) Damage("the last events of some threads had no file and died with the process" + reason);
+  }
+
+  [[noreturn]] void RefuseUnreadable() const {
+    const ProcessSource& source = recording_.source;
+    const std::string& path = source.only_segment.empty() ? source.folder.path() : source.only_segment;
+    const auto process = ReadFile(source.folder.ProcessPath(), kMaxFrameBytes);
+    if (process && CheckFileHeader(*process, FileType::kProcess) == HeaderCheck::kTooNew) RefuseNewer(path);
+    throw TraceError(path + ": " +
+                     (first_error_ != 0 && first_error_ != EINVAL ? ErrorText(first_error_)
+                                                                  : "not a vramtrace trace, or nothing in it is intact"));
+  }
+
+  void Say(std::string kind, std::string message) {
+    Note note{std::move(kind), std::move(message), true};
+    std::vector<Note>& problems = recording_.problems;
+    if (problems.size() < kMaxProblems && std::find(problems.begin(), problems.end(), note) == problems.end()) {
+      problems.push_back(std::move(note));
+    }
+  }
+  void Damage(std::string message) {
+    recording_.exact = false;
+    Say("damaged_trace", std::move(message));
+  }
+  void Lose(uint64_t events, const std::string& why) {
+    recording_.exact = false;
+    recording_.lost_events += events;
+    Say("lost_events", events != 0 ? std::to_string(events) + " events were lost: " + why : why);
+  }
+
+  ReplayObserver* observer_;
+  Recording recording_;
+  std::optional<ProcessFile> process_;
+  RingRemains remains_;
+  std::vector<Gap> gaps_;
+  std::string records_;
+  std::vector<Event> events_;
+  uint64_t lost_at_end_ = 0;
+  int first_error_ = 0;
+  bool running_ = false;
+  bool read_a_frame_ = false;
+  bool in_step_ = false;  // The ledger has seen every event up to recording_.progress.
+  bool restored_ = false;
+  bool stopped_ = false;
+  bool last_is_torn_ = false;
+  bool lost_a_race_ = false;
+};
+
+}  // namespace
+
+std::string_view StatusName(Status status) {
+  constexpr std::string_view kNames[] = {"running", "completed", "interrupted", "incomplete"};
+  return kNames[static_cast<size_t>(status)];
+}
+
+Recording ReadRecording(const ProcessSource& source, ReplayObserver* observer) {
+  for (int attempt = 1;; ++attempt) {
+    Reader reader(source, observer);
+    Recording recording = reader.Read(observer == nullptr || !observer->WantsAllEvents());
+    // An observer cannot take back what it was told.
+    if (!reader.lost_a_race() || observer != nullptr || attempt == kAttemptsOnLiveTrace) return recording;
+  }
+}
+
+}  // namespace vramtrace

@@ -1,0 +1,70 @@
+// Reads what one process recorded: its segments, then what is left in its rings.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "collector/trace/layout.h"
+#include "collector/trace/ledger.h"
+
+namespace vramtrace {
+
+// Nothing readable. The message is one line for the user.
+class TraceError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+struct ProcessSource {
+  ProcessFolder folder;
+  std::string only_segment;  // Empty: the whole folder.
+};
+
+// Takes a trace folder, a folder of those, one process's folder or one segment. Throws TraceError.
+std::vector<ProcessSource> FindProcesses(const std::string& path);
+
+enum class Status : uint8_t { kRunning, kCompleted, kInterrupted, kIncomplete };
+std::string_view StatusName(Status status);
+
+struct Recording {
+  ProcessSource source;
+  ProcessInfo info;
+  ProcessState state;
+  Progress progress;  // The latest.
+  Status status = Status::kInterrupted;
+  bool exact = true;
+  uint64_t lost_events = 0;
+  std::vector<Note> problems;  // What could not be read, or was never written.
+  uint64_t segments = 0;
+  uint64_t segment_bytes = 0;
+  uint64_t ring_events = 0;
+  bool rings_whole = true;  // None is missing or damaged.
+  std::unique_ptr<Ledger> ledger = std::make_unique<Ledger>();
+
+  uint64_t WallUs(uint64_t time_us) const { return time_us - info.start_us + info.start_wall_us; }
+};
+
+class ReplayObserver {
+ public:
+  virtual ~ReplayObserver() = default;
+  // Whether to replay every retained event. Otherwise reading starts at the newest checkpoint.
+  virtual bool WantsAllEvents() const { return true; }
+  virtual BlockListener* Listener() { return nullptr; }
+  // Asked before each event. From the first true on, the ledger stays as it is.
+  virtual bool StopsBefore(const Recording&, const Event&) { return false; }
+  // The ledger jumped to a checkpoint: at the start, and after events that are pruned or lost.
+  virtual void OnRestore(const Recording&) {}
+  // The ledger has applied the event.
+  virtual void OnEvent(const Recording&, const Event&) {}
+  // Some of the rings' remains, as they would stand in a frame; Recording::progress would close it.
+  virtual void OnRingBatch(const Recording&, std::string_view /*definitions*/, std::span<const Event>) {}
+  virtual void OnSegmentRead(uint64_t /*bytes*/) {}
+};
+
+// Gives all that is intact, and lists the rest in `problems`. Throws TraceError if nothing is.
+Recording ReadRecording(const ProcessSource& source, ReplayObserver* observer = nullptr);
+
+}  // namespace vramtrace

@@ -1,0 +1,65 @@
+#include "collector/trace/ring_remains.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+
+#include "collector/trace/files.h"
+
+namespace vramtrace {
+namespace {
+
+bool CopyRing(const Descriptor& file, uint64_t file_size, const RingHeader& header, RingCopy& copy) {
+  const uint64_t capacity = header.capacity;
+  if (!std::has_single_bit(capacity) || capacity > kMaxRingBytes / sizeof(uint64_t) ||
+      file_size < kRingHeaderBytes + capacity * sizeof(uint64_t) || header.index != copy.index) {
+    return false;
+  }
+  // The words of one header read are not of one instant, so `released` may be ahead of `head`.
+  const uint64_t start = std::min<uint64_t>(header.released, copy.head = header.head);
+  if (copy.head - start > capacity || copy.head > UINT64_MAX / 2) return false;
+  copy.words.resize(std::bit_ceil(copy.head - start));
+  for (uint64_t position = start; position < copy.head;) {
+    const uint64_t in_copy = position % copy.words.size();
+    const uint64_t count = std::min(copy.head - position, copy.words.size() - in_copy);
+    if (!file.ReadAt(kRingHeaderBytes + position % capacity * sizeof(uint64_t), &copy.words[in_copy],
+                     count * sizeof(uint64_t))) {
+      return false;
+    }
+    position += count;
+  }
+  // Words released during the copy may have been written over.
+  RingHeader after{};
+  if (!file.ReadAt(0, &after, sizeof(after))) return false;
+  copy.released = std::max<uint64_t>(start, after.released);
+  copy.released_events = after.released_events;
+  copy.dropped_events = after.dropped_events;
+  copy.exited = after.exited == 1;
+  return true;
+}
+
+}  // namespace
+
+RingRemains CopyRings(const ProcessFolder& folder) {
+  RingRemains remains;
+  for (const NumberedFile& ring : folder.Rings()) {
+    const Descriptor file(ring.path, O_RDONLY | O_NONBLOCK);
+    if (!file && errno == ENOENT) continue;
+    RingHeader header{};
+    const bool has_header = file && file.ReadAt(0, &header, sizeof(header));
+    const HeaderCheck check = CheckFileHeader(header.file.Bytes(), FileType::kRing);
+    RingCopy copy{ring.number};
+    remains.too_new = remains.too_new || check == HeaderCheck::kTooNew;
+    if (has_header && check == HeaderCheck::kGood && ring.number < kMaxRings &&
+        CopyRing(file, FileSize(ring.path), header, copy)) {
+      remains.rings.push_back(std::move(copy));
+    } else {
+      remains.damaged.push_back(ring.path);
+    }
+  }
+  return remains;
+}
+
+}  // namespace vramtrace

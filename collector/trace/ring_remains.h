@@ -1,0 +1,31 @@
+// A copy of what a process's ring files hold beyond its segments. The process may be alive or dead.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "collector/trace/layout.h"
+#include "collector/trace/ring_format.h"
+
+namespace vramtrace {
+
+struct RingCopy {
+  uint64_t index = 0;
+  uint64_t released = 0;
+  uint64_t head = 0;
+  uint64_t released_events = 0;
+  uint64_t dropped_events = 0;
+  bool exited = false;
+  std::vector<uint64_t> words;  // A smaller ring than the file's, with the same positions.
+};
+
+struct RingRemains {
+  std::vector<RingCopy> rings;
+  std::vector<std::string> damaged;
+  bool too_new = false;
+};
+
+// Copy the rings before reading the segments: whatever leaves them meanwhile is then in a segment.
+RingRemains CopyRings(const ProcessFolder& folder);
+
+}  // namespace vramtrace

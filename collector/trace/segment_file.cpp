@@ -1,0 +1,35 @@
+#include "collector/trace/segment_file.h"
+
+#include <cerrno>
+
+#include "collector/trace/files.h"
+
+namespace vramtrace {
+
+SegmentFile::SegmentFile(const NumberedFile& source) : file(source) {
+  auto contents = ReadFile(file.path);
+  if (!contents) {
+    error = errno;
+    return;
+  }
+  bytes = std::move(*contents);
+  if (bytes.size() < sizeof(FileHeader)) {
+    scan.torn_bytes = bytes.size();
+    return;
+  }
+  header = CheckFileHeader(bytes, FileType::kSegment);
+  if (header == HeaderCheck::kTooNew) return;
+  // Frames prove themselves, so a damaged file header loses nothing.
+  scan = ScanFrames(bytes);
+  size_t offset = sizeof(FileHeader);
+  for (size_t i = 0; i < scan.frames.size() && scan.frames[i].offset == offset; offset = scan.frames[i++].end) {
+    if (scan.frames[i].type == FrameType::kCheckpointEnd) checkpoint_frames = i + 1;
+    if (scan.frames[i].type != FrameType::kCheckpointPart) break;
+  }
+}
+
+bool SegmentFile::IsDamaged() const {
+  return error != 0 || header != HeaderCheck::kGood || scan.damaged_bytes != 0;
+}
+
+}  // namespace vramtrace
