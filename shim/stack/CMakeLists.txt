@@ -4,10 +4,15 @@ vramtrace_library(vramtrace_stack
   eh_frame.cpp
   fork_gate.cpp
   frame_rule.cpp
+  function_pieces.cpp
   library_unwinders.cpp
   loaded_image.cpp
   module_table.cpp
   native_stacks.cpp
+  python_code.cpp
+  python_runtime.cpp
+  python_sites.cpp
+  python_stacks.cpp
   rule_unwinder.cpp
   stack_memo.cpp
   stack_records.cpp)

@@ -7,13 +7,16 @@
 #include "collector/trace/hash.h"
 #include "shim/stack/fork_gate.h"
 #include "shim/stack/native_stacks.h"
+#include "shim/stack/python_stacks.h"
 #include "shim/stack/stack_records.h"
 
 namespace vramtrace {
 namespace {
 
 constinit StackOptions active_options{.native_depth = 0};
-// Moves on whenever what the threads remember may have become wrong. It also publishes the options.
+constinit std::optional<PythonRuntime> python_runtime;
+static_assert(std::is_trivially_destructible_v<decltype(python_runtime)>, "Hooks run during exit too.");
+// Moves on whenever what the threads remember may have become wrong. It also publishes the two above.
 constinit std::atomic<uint64_t> generation = 0;
 
 class ErrnoKeeper {
@@ -41,6 +44,8 @@ std::vector<Note> ConfigureStacks(const StackOptions& options) {
       chosen.unwinder = Unwinder::kLibgcc;
       notes.push_back({"unwinder", "libunwind.so.8 could not be loaded, so libgcc took the stacks instead."});
     }
+    // A forked child has its parent's interpreter.
+    if (chosen.python && !python_runtime) python_runtime = FindPythonRuntime(notes);
   }
   active_options = chosen;
   ++generation;
@@ -49,6 +54,12 @@ std::vector<Note> ConfigureStacks(const StackOptions& options) {
 
 void ForgetUnloadedCode() { ++generation; }
 
+class LentFrames {
+ public:
+  uint64_t hash = 0;
+  std::vector<PythonFrame> frames;
+};
+
 struct StackTaker::State {
   // Returns whether stacks are on.
   bool CatchUp() {
@@ -56,6 +67,7 @@ struct StackTaker::State {
     if (now != known_generation) [[unlikely]] {
       known_generation = now;
       is_on = active_options.native_depth > 0;
+      python = active_options.python && python_runtime ? &*python_runtime : nullptr;
       if (is_on) native.Reset(active_options.unwinder, active_options.native_depth);
     }
     return is_on;
@@ -63,22 +75,34 @@ struct StackTaker::State {
 
   uint64_t known_generation = 0;
   bool is_on = false;
+  const PythonRuntime* python = nullptr;
   uint64_t last_id = 0;
+  const LentFrames* last_outer = nullptr;
   NativeStacks native;
+  PythonSites python_sites;
+  std::shared_ptr<const LentFrames> last_lent;
 };
 
 StackTaker::StackTaker() : state_(std::make_unique<State>()) {}
 StackTaker::~StackTaker() = default;
 
-uint64_t StackTaker::Take(const LentFrames*) noexcept {
+uint64_t StackTaker::Take(const LentFrames* outer) noexcept {
   State& state = *state_;
-  if (!state.CatchUp()) return state.last_id = 0;
+  state.last_id = 0;
+  if (!state.CatchUp()) return 0;
   const ErrnoKeeper errno_keeper;
   try {
-    return state.last_id = state.native.Identify();
+    uint64_t id = state.native.Identify();
+    if (state.python != nullptr) {
+      if (const uint64_t hash = IdentifyPythonStack(*state.python, state.python_sites)) id = Mix(id, hash);
+    }
+    if (outer != nullptr) id = Mix(id, ~outer->hash);
+    state.last_outer = outer;
+    state.last_id = std::max<uint64_t>(id, 1);
   } catch (const std::bad_alloc&) {
-    return state.last_id = 0;
+    return 0;
   }
+  return state.last_id;
 }
 
 void StackTaker::Describe(std::string& records) const {
@@ -86,11 +110,38 @@ void StackTaker::Describe(std::string& records) const {
   if (state.last_id == 0) return;
   const ErrnoKeeper errno_keeper;
   StackRecords stack(records);
-  for (const uintptr_t address : state.native.Unwind())
+  const auto add = [&stack](const PythonFrame& frame) {
+    stack.AddPython(frame.function, frame.file, frame.line);
+  };
+
+  std::vector<PythonFrame> python_frames;
+  if (state.python != nullptr) python_frames = ReadPythonStack(*state.python);
+  auto next = python_frames.begin();
+  uint32_t evaluator = 0;
+  for (const uintptr_t address : state.native.Unwind()) {
+    if (next != python_frames.end() && state.python->evaluator.Contains(address - 1)) {
+      for (; next != python_frames.end() && next->evaluator == evaluator; ++next) add(*next);
+      ++evaluator;
+    }
     stack.AddNative(address, state.native.ModuleOf(address));
+  }
+  std::for_each(next, python_frames.end(), add);
+  if (const LentFrames* outer = state.last_outer)
+    std::for_each(outer->frames.begin(), outer->frames.end(), add);
   stack.Finish(state.last_id);
 }
 
-std::shared_ptr<const LentFrames> StackTaker::LendPythonFrames() { return nullptr; }
+std::shared_ptr<const LentFrames> StackTaker::LendPythonFrames() {
+  State& state = *state_;
+  if (!state.CatchUp() || state.python == nullptr) return nullptr;
+  const ErrnoKeeper errno_keeper;
+  const uint64_t hash = IdentifyPythonStack(*state.python, state.python_sites);
+  if (hash == 0) return nullptr;
+  // A training loop lends the same frames at every step.
+  if (state.last_lent == nullptr || state.last_lent->hash != hash) {
+    state.last_lent = std::make_shared<const LentFrames>(LentFrames{hash, ReadPythonStack(*state.python)});
+  }
+  return state.last_lent;
+}
 
 }  // namespace vramtrace

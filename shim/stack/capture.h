@@ -43,7 +43,7 @@ class StackTaker {
   uint64_t Take(const LentFrames* outer = nullptr) noexcept;
 
   // Appends the records that define the stack last taken: its texts and modules, then itself; at most 56 KiB.
-  // Call it from the same place as Take, while the frames still exist.
+  // Call it from the same place as Take, while the frames, and `outer`, still exist.
   void Describe(std::string& records) const;
 
   // Null if the calling thread has no Python frames.
