@@ -90,6 +90,26 @@ std::string PythonText::ToUtf8() const {
   return text;
 }
 
+PythonText PythonCode::ReadText(uintptr_t body) const {
+  constexpr uintptr_t kState = 16;
+  constexpr uint32_t kCompact = 1 << 3;
+  constexpr uint32_t kAscii = 1 << 4;
+  const uint32_t state = Peek<uint32_t>(body + kState) >> (layout_->is_free_threaded() ? 8 : 2);
+  const uint8_t width = state & 7;
+  const bool is_inline = (state & kCompact) != 0;
+  // 3.12 dropped the wchar_t copy and its length.
+  const bool has_wide_copy = layout_->minor < 12;
+  uintptr_t data = body + (has_wide_copy ? 32 : 24);
+  if (!is_inline || (state & kAscii) == 0) data += has_wide_copy ? 24 : 16;
+  if (!is_inline) data = Peek<uintptr_t>(data);
+  return {{reinterpret_cast<const char*>(data), Peek<size_t>(body) * width}, width, is_inline};
+}
+
+std::string_view PythonCode::line_table() const {
+  constexpr uintptr_t kBytesData = 16;
+  return {reinterpret_cast<const char*>(line_table_body() + kBytesData), Peek<size_t>(line_table_body())};
+}
+
 SourceLine PythonCode::LineAt(int64_t offset) const {
   if (offset < 0) return Found(first_line(), 0);
   if (layout_->minor == 9) return SearchLineStarts(line_table(), first_line(), offset);

@@ -14,6 +14,7 @@ namespace vramtrace {
 struct PythonText {
   std::string_view bytes;
   uint8_t character_bytes = 1;
+  bool is_inline = true;  // The bytes are part of the object.
 
   // Cut to a length that any real name or path fits in.
   std::string ToUtf8() const;
@@ -34,16 +35,15 @@ class PythonCode {
     return layout_->code.version != 0 ? Peek<uint32_t>(body_ + layout_->code.version) : 0;
   }
   int32_t first_line() const { return Peek<int32_t>(body_ + layout_->code.first_line); }
-  uintptr_t name_object() const { return Peek<uintptr_t>(body_ + layout_->code.name); }
-  uintptr_t file_object() const { return Peek<uintptr_t>(body_ + layout_->code.file); }
-  PythonText name() const { return ReadText(name_object()); }
-  PythonText file() const { return ReadText(file_object()); }
 
-  std::string_view line_table() const {
-    constexpr uintptr_t kBytesData = 16;
-    const uintptr_t table = Peek<uintptr_t>(body_ + layout_->code.line_table) + layout_->header_bytes;
-    return {reinterpret_cast<const char*>(table + kBytesData), Peek<size_t>(table)};
-  }
+  // An object's body is what follows its header.
+  uintptr_t name_body() const { return BodyAt(layout_->code.name); }
+  uintptr_t file_body() const { return BodyAt(layout_->code.file); }
+  uintptr_t line_table_body() const { return BodyAt(layout_->code.line_table); }
+
+  PythonText name() const { return ReadText(name_body()); }
+  PythonText file() const { return ReadText(file_body()); }
+  std::string_view line_table() const;
 
   // From 3.11.
   uintptr_t bytecode() const { return body_ + layout_->code.bytecode; }
@@ -54,22 +54,8 @@ class PythonCode {
   SourceLine LineAt(int64_t offset) const;
 
  private:
-  PythonText ReadText(uintptr_t object) const {
-    constexpr uintptr_t kState = 16;
-    constexpr uint32_t kCompact = 1 << 3;
-    constexpr uint32_t kAscii = 1 << 4;
-    const uintptr_t body = object + layout_->header_bytes;
-    const uint32_t state = Peek<uint32_t>(body + kState) >> (layout_->is_free_threaded() ? 8 : 2);
-    const uint8_t width = state & 7;
-    // 3.12 dropped the wchar_t copy and its length.
-    const bool has_wide_copy = layout_->minor < 12;
-    uintptr_t data = body + (has_wide_copy ? 32 : 24);
-    if ((state & (kCompact | kAscii)) != (kCompact | kAscii)) {
-      data += has_wide_copy ? 24 : 16;
-      if ((state & kCompact) == 0) data = Peek<uintptr_t>(data);
-    }
-    return {{reinterpret_cast<const char*>(data), Peek<size_t>(body) * width}, width};
-  }
+  uintptr_t BodyAt(uintptr_t field) const { return Peek<uintptr_t>(body_ + field) + layout_->header_bytes; }
+  PythonText ReadText(uintptr_t body) const;
 
   const PythonLayout* layout_;
   uintptr_t body_;

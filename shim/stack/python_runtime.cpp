@@ -115,7 +115,8 @@ std::optional<PythonRuntime> Inspect(const Symbols& symbols, std::vector<Note>& 
       !MatchesCodeType(*layout, code_type)) {
     return refuse("was built in a way that is not supported");
   }
-  return PythonRuntime{*layout, this_thread_state, reinterpret_cast<const uintptr_t*>(finalizing), code_type,
+  return PythonRuntime{static_cast<size_t>(layout - kPythonLayouts), this_thread_state,
+                       reinterpret_cast<const uintptr_t*>(finalizing), code_type,
                        FindFunctionPieces(evaluator)};
 }
 

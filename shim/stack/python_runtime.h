@@ -12,7 +12,7 @@
 namespace vramtrace {
 
 struct PythonRuntime {
-  PythonLayout layout;
+  size_t layout_row = 0;  // Of kPythonLayouts.
   uintptr_t (*this_thread_state)() = nullptr;
   const uintptr_t* finalizing_thread = nullptr;
   uintptr_t code_type = 0;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <string_view>
 
 #include "shim/stack/memory.h"
@@ -20,32 +21,55 @@ class PythonSites {
   }
 
  private:
+  // The body of a str or bytes begins with its length and its hash, or -1 if nobody has asked for that yet.
+  struct Head {
+    uint64_t length;
+    int64_t hash;
+  };
+
+  // What it takes to know a str or bytes again: its head, and without a hash the rest of its body too.
+  struct Likeness {
+    Head head;
+    uint32_t rest;  // In `copies_`.
+    uint32_t rest_bytes;
+  };
+
   struct Slot {
     PairKey key;
     uint64_t hash;
-    uintptr_t file_object;  // Import may rename the file of an existing code object.
+    uintptr_t file_body;  // Import may rename the file of an existing code object.
     uint32_t version;
     int32_t first_line;
-    // Without a version: the name, the file and the start of the line table, one after another in `copies_`.
-    uint32_t copies;
-    uint32_t name_bytes;
-    uint32_t file_bytes;
-    uint32_t table_bytes;
-    uint32_t whole_table_bytes;
-    uint8_t name_width;
-    uint8_t file_width;
+    uint32_t likenesses;  // Without a version: where those of the name, the file and the line table begin.
   };
 
   bool IsCurrent(const Slot& slot, const PythonCode& code) const {
     if (slot.version != code.version() || slot.first_line != code.first_line()) return false;
-    return slot.version != 0 ? slot.file_object == code.file_object() : MatchesCopies(slot, code);
+    if (code.version() != 0) return slot.file_body == code.file_body();
+    const Likeness* const likenesses = &likenesses_[slot.likenesses];
+    return IsLike(likenesses[0], code.name_body()) && IsLike(likenesses[1], code.file_body()) &&
+           IsLike(likenesses[2], code.line_table_body());
   }
 
-  bool MatchesCopies(const Slot& slot, const PythonCode& code) const;
-  uint64_t Learn(PythonCode code, int64_t offset);
+  bool IsLike(const Likeness& likeness, uintptr_t body) const {
+    const auto head = Peek<Head>(body);
+    if (head.length != likeness.head.length || head.hash != likeness.head.hash) return false;
+    if (likeness.rest_bytes == 0) return true;
+    const char* const copy = &copies_[likeness.rest];
+    const auto* const rest = reinterpret_cast<const char*>(body + sizeof head);
+    // A str's first byte here gives the width of its characters, and so says whether it is as long as the
+    // copy.
+    return *copy == *rest && std::memcmp(copy, rest, likeness.rest_bytes) == 0;
+  }
+
+  [[gnu::noinline]] uint64_t Learn(PythonCode code, int64_t offset);
+  bool KeepLikeness(uintptr_t body, const PythonText& text);
+  bool KeepLikeness(uintptr_t body, std::string_view contents);
 
   SlotTable<Slot, 2048> table_;
+  ZeroedArray<Likeness, 3 * 1536> likenesses_;
   ZeroedArray<char, 160 * 1024> copies_;
+  size_t likenesses_end_ = 0;
   size_t copies_end_ = 0;
 };
 

@@ -1,5 +1,8 @@
 #include "shim/stack/python_stacks.h"
 
+#include <array>
+#include <utility>
+
 #include "collector/trace/hash.h"
 
 namespace vramtrace {
@@ -9,11 +12,11 @@ constexpr uint8_t kOwnedByGenerator = 1;
 // From 3.12, each call of the interpreter's loop begins by pushing a frame with no code, so owned.
 constexpr uint8_t kOwnedByLoop = 3;
 
-uintptr_t TopFrame(const PythonRuntime& runtime) {
+uintptr_t TopFrame(const PythonRuntime& runtime, const PythonLayout& layout) {
   const uintptr_t state = runtime.this_thread_state();
   if (state == 0 || runtime.IsFinalizing()) return 0;
-  const int minor = runtime.layout.minor;
-  const auto top = Peek<uintptr_t>(state + runtime.layout.top_frame);
+  const int minor = layout.minor;
+  const auto top = Peek<uintptr_t>(state + layout.top_frame);
   // 3.11 and 3.12 keep it in a record on the native stack.
   if (top == 0 || (minor != 11 && minor != 12)) return top;
   return Peek<uintptr_t>(top + (minor == 11 ? sizeof(uintptr_t) : 0));
@@ -68,14 +71,13 @@ bool IsEntryFrame(const PythonLayout& layout, uintptr_t frame, bool has_left_loo
 // Calls visit(code, offset, evaluator) for the frames that a traceback would show, innermost first. Returns
 // false if the interpreter has begun to shut down, in which case they mean nothing.
 template <class Visitor>
-bool WalkFrames(const PythonRuntime& runtime, Visitor&& visit) {
+bool WalkFrames(const PythonRuntime& runtime, const PythonLayout& layout, Visitor&& visit) {
   constexpr uintptr_t kReferenceTags = 3;
   constexpr int kMaxLinks = 4 * kMaxPythonDepth;
-  const PythonLayout& layout = runtime.layout;
   uint32_t evaluator = 0;
   int shown = 0;
   bool has_left_loop = true;
-  uintptr_t frame = TopFrame(runtime);
+  uintptr_t frame = TopFrame(runtime, layout);
   for (int links = 0; frame != 0 && shown < kMaxPythonDepth && links < kMaxLinks; ++links) {
     const uint8_t owner = layout.frame.owner != 0 ? Peek<uint8_t>(frame + layout.frame.owner) : 0;
     const uintptr_t object = Peek<uintptr_t>(frame + layout.frame.code) & ~kReferenceTags;
@@ -99,22 +101,33 @@ bool WalkFrames(const PythonRuntime& runtime, Visitor&& visit) {
   return true;
 }
 
+// A copy for each layout, in which all its offsets are constants.
+template <size_t Row>
+[[gnu::flatten]] uint64_t Identify(const PythonRuntime& runtime, PythonSites& sites) {
+  uint64_t hash = 0;
+  const auto add = [&](const PythonCode& code, int64_t offset, uint32_t evaluator) {
+    hash = Mix(hash, sites.HashAt(code, offset) + evaluator);
+  };
+  return WalkFrames(runtime, kPythonLayouts[Row], add) ? hash : 0;
+}
+
+constexpr auto kIdentifiers = []<size_t... Row>(std::index_sequence<Row...>) {
+  return std::array{Identify<Row>...};
+}
+(std::make_index_sequence<std::size(kPythonLayouts)>());
+
 }  // namespace
 
 uint64_t IdentifyPythonStack(const PythonRuntime& runtime, PythonSites& sites) {
-  uint64_t hash = 0;
-  const bool is_valid = WalkFrames(runtime, [&](const PythonCode& code, int64_t offset, uint32_t evaluator) {
-    hash = Mix(hash, sites.HashAt(code, offset) + evaluator);
-  });
-  return is_valid ? hash : 0;
+  return kIdentifiers[runtime.layout_row](runtime, sites);
 }
 
 std::vector<PythonFrame> ReadPythonStack(const PythonRuntime& runtime) {
   std::vector<PythonFrame> frames;
-  const bool is_valid = WalkFrames(runtime, [&](const PythonCode& code, int64_t offset, uint32_t evaluator) {
+  const auto add = [&](const PythonCode& code, int64_t offset, uint32_t evaluator) {
     frames.push_back({code.name().ToUtf8(), code.file().ToUtf8(), code.LineAt(offset).number, evaluator});
-  });
-  if (!is_valid) frames.clear();
+  };
+  if (!WalkFrames(runtime, kPythonLayouts[runtime.layout_row], add)) frames.clear();
   return frames;
 }
 

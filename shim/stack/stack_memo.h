@@ -85,7 +85,7 @@ class StackMemo {
   uint64_t* ChecksOf(uint32_t entry) const { return &arena_[entry + kEntryWords]; }
   uint64_t Visit(uint32_t entry);
 
-  ZeroedArray<uint64_t, 60 * 1024> arena_;
+  ZeroedArray<uint64_t, 56 * 1024> arena_;
   uint32_t arena_end_ = 1;
   SlotTable<Edge, 4096> edges_;
   uint32_t latest_ = 0;
