@@ -1,0 +1,148 @@
+// Usage: stack_host SCENARIO [ARGUMENT...]
+// Takes stacks through the public interface in the ways that could harm a host. Fails with a message if one
+// does.
+#include <dlfcn.h>
+#include <link.h>
+#include <pthread.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "tests/stack/call_chains.h"
+#include "tests/stack/probe.h"
+
+namespace {
+
+char** arguments = nullptr;
+
+void Require(bool condition, const char* what) {
+  if (condition) return;
+  std::fprintf(stderr, "Expected that %s\n", what);
+  std::_Exit(1);
+}
+
+// Arguments: DEPTH UNWINDER PLUGIN. Prints a stack that passes through the plugin, after a change of
+// directory.
+void Describe() {
+  void* plugin = dlopen(arguments[2], RTLD_NOW);
+  Require(plugin != nullptr && chdir("/") == 0, "the plugin loads");
+  ProbeConfigure(std::stoi(arguments[0]), 1, std::stoi(arguments[1]));
+  const auto call_through = reinterpret_cast<void (*)(void (*)())>(dlsym(plugin, "CallThroughPlugin"));
+  static auto* const print = +[] { std::puts(ProbeDescribe()); };
+  call_through([] { ProbeCallBack(print); });
+}
+
+void Errors() {
+  Require(dlopen("/no/such/library.so", RTLD_NOW) == nullptr, "there is a loader error");
+  errno = EDOM;
+  ProbeDescribe();
+  Require(errno == EDOM, "errno is kept");
+  Require(dlerror() != nullptr, "the loader's error is still pending");
+}
+
+void SmallStack() {
+  constexpr size_t kStackBytes = 256 << 10;
+  constexpr char kUntouched = 0x5a;
+  static std::string stack(kStackBytes, kUntouched);
+  static size_t used_bytes = 0;
+  const auto measure = [](void*) -> void* {
+    ProbeDescribe();
+    const char* lowest = &stack[stack.find_first_not_of(kUntouched)];
+    used_bytes = static_cast<const char*>(__builtin_frame_address(0)) - lowest;
+    return nullptr;
+  };
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstack(&attributes, stack.data(), stack.size());
+  pthread_t thread{};
+  Require(pthread_create(&thread, &attributes, measure, nullptr) == 0, "a thread starts");
+  pthread_join(thread, nullptr);
+  Require(used_bytes < 8192, "a first capture needs under 8 KiB of stack");
+}
+
+long PeakKibibytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss;
+}
+
+void EndlessStacks() {
+  const long before = PeakKibibytes();
+  std::array<Link, 21> chain{};
+  chain.back().function = [](const Link*) { Require(ProbeTake() != 0, "there is a stack"); };
+  for (unsigned path = 0; path < 300'000; ++path) {
+    for (size_t bit = 0; bit + 1 < chain.size(); ++bit) {
+      chain[bit].function = (path >> bit & 1) != 0 ? PlainFrame<0> : PlainFrame<1>;
+    }
+    CallLink(chain.data());
+  }
+  Require(PeakKibibytes() - before < 1536, "memory stays bounded");
+}
+
+// With the lookup of an old glibc, the other thread is forever taking the loader's lock.
+void Fork() {
+  ProbeUseLockingLookup();
+  std::atomic<bool> done = false;
+  std::thread capturing([&] {
+    while (!done) {
+      ProbeForgetUnloadedCode();
+      ProbeTake();
+    }
+  });
+  for (int round = 0; round < 300; ++round) {
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(5);
+      ProbeConfigure(64, 1, 0);
+      _exit(ProbeTake() != 0 ? 0 : 1);
+    }
+    int status = 0;
+    Require(waitpid(child, &status, 0) == child && status == 0, "the child takes a stack");
+  }
+  done = true;
+  capturing.join();
+}
+
+// One thread holds the loader's lock and waits for a mutex, under which this one takes a new stack.
+void LoaderLock() {
+  static std::mutex mutex;
+  static std::atomic<bool> in_loader = false;
+  alarm(10);
+  std::unique_lock lock(mutex);
+  std::thread waiting([] {
+    const auto visit = [](dl_phdr_info*, size_t, void*) {
+      in_loader = true;
+      const std::lock_guard inner(mutex);
+      return 1;
+    };
+    dl_iterate_phdr(visit, nullptr);
+  });
+  while (!in_loader) std::this_thread::yield();
+  ProbeDescribe();
+  lock.unlock();
+  waiting.join();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::map<std::string, void (*)()> scenarios{{"describe", Describe},
+                                                    {"errors", Errors},
+                                                    {"small_stack", SmallStack},
+                                                    {"endless_stacks", EndlessStacks},
+                                                    {"fork", Fork},
+                                                    {"loader_lock", LoaderLock}};
+  Require(argc >= 2 && scenarios.contains(argv[1]), "a scenario is given");
+  arguments = argv + 2;
+  ProbeConfigure(64, 1, 0);
+  scenarios.at(argv[1])();
+}
