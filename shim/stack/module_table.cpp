@@ -13,6 +13,7 @@
 #include <string>
 
 #include "collector/trace/hash.h"
+#include "shim/stack/capture.h"
 
 namespace vramtrace {
 namespace {
@@ -115,6 +116,12 @@ Module Identify(const LoadedImage& image) {
   return module;
 }
 
+bool IsSameModule(const LoadedModule& module, const LoadedImage& image) {
+  return module.bias == image.bias && module.extent.end == image.Extent().end &&
+         module.eh_frame_header == image.EhFrameHeader() &&
+         module.record.build_id == image.BuildId().substr(0, kMaxBuildIdBytes);
+}
+
 }  // namespace
 
 const LoadedModule* ModuleTable::Find(uintptr_t address) {
@@ -122,12 +129,16 @@ const LoadedModule* ModuleTable::Find(uintptr_t address) {
     return std::partition_point(modules_.begin(), modules_.end(),
                                 [&](const LoadedModule& module) { return module.extent.start <= address; });
   };
-  if (const auto next = first_after(); next != modules_.begin() && next[-1].extent.Contains(address)) {
-    return &next[-1];
-  }
-
+  // The loader is asked every time, because the caller goes on to read the module's tables, and an unloading
+  // can escape the hook on dlclose: glibc's own, or one by a library that was opened with RTLD_DEEPBIND.
   const std::optional<LoadedImage> image = FindImage(address);
+  if (const auto next = first_after(); next != modules_.begin() && next[-1].extent.Contains(address)) {
+    if (image && IsSameModule(next[-1], *image)) return &next[-1];
+    Clear();
+    ForgetUnloadedCode();
+  }
   if (!image) return nullptr;
+
   const AddressRange extent = image->Extent();
   LoadedModule module{extent, image->bias, image->EhFrameHeader(),
                       extent.Contains(reinterpret_cast<uintptr_t>(&Identify)), Identify(*image)};

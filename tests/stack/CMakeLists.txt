@@ -12,19 +12,20 @@ target_link_options(stack_probe PRIVATE -static-libstdc++ -static-libgcc
 add_library(stack_malloc_hook MODULE malloc_hook.cpp)
 target_link_libraries(stack_malloc_hook PRIVATE stack_probe)
 
-add_library(stack_small_plugin MODULE plugin.cpp)
-target_compile_definitions(stack_small_plugin PRIVATE FRAME_BYTES=200)
-target_link_options(stack_small_plugin PRIVATE LINKER:--build-id=0x0123456789abcdef)
-add_library(stack_large_plugin MODULE plugin.cpp)
-target_compile_definitions(stack_large_plugin PRIVATE FRAME_BYTES=400)
-target_link_options(stack_large_plugin PRIVATE LINKER:--build-id=none)
-
 foreach(program hazards host benchmark)
   add_executable(stack_${program} ${program}.cpp)
   target_link_libraries(stack_${program} PRIVATE stack_probe Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()
-target_compile_definitions(stack_hazards PRIVATE
-  SMALL_PLUGIN="$<TARGET_FILE:stack_small_plugin>" LARGE_PLUGIN="$<TARGET_FILE:stack_large_plugin>")
+target_compile_definitions(stack_hazards PRIVATE PLUGIN_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
 
-add_custom_target(stack_tests
-  DEPENDS stack_hazards stack_host stack_malloc_hook stack_small_plugin stack_large_plugin)
+add_custom_target(stack_tests DEPENDS stack_hazards stack_host stack_malloc_hook)
+
+function(stack_plugin name frame_bytes build_id)
+  add_library(${name} MODULE plugin.cpp)
+  target_compile_definitions(${name} PRIVATE FRAME_BYTES=${frame_bytes})
+  target_link_options(${name} PRIVATE LINKER:--build-id=${build_id})
+  add_dependencies(stack_tests ${name})
+endfunction()
+stack_plugin(stack_small_plugin 200 0x0123456789abcdef)
+stack_plugin(stack_twin_plugin 200 0xfedcba9876543210)
+stack_plugin(stack_large_plugin 400 none)

@@ -127,11 +127,15 @@ void Fibers() {
 }
 
 void Reload() {
+  // The twin leaves the very same words on the stack as the first; the large one has another frame rule.
+  constexpr std::array kPlugins{PLUGIN_FOLDER "/libstack_small_plugin.so",
+                                PLUGIN_FOLDER "/libstack_twin_plugin.so",
+                                PLUGIN_FOLDER "/libstack_large_plugin.so"};
   trust_libunwind = false;  // Its cache outlives a library.
   static void (*call_through)(void (*)()) = nullptr;
   int reuses = 0;
   for (int round = 0; round < 40; ++round) {
-    void* plugin = dlopen(round % 2 == 0 ? SMALL_PLUGIN : LARGE_PLUGIN, RTLD_NOW);
+    void* plugin = dlopen(kPlugins[round % kPlugins.size()], RTLD_NOW);
     Require(plugin != nullptr, "the plugin loads");
     const auto function = reinterpret_cast<decltype(call_through)>(dlsym(plugin, "CallThroughPlugin"));
     reuses += function == call_through ? 1 : 0;

@@ -23,6 +23,7 @@
 namespace {
 
 char** arguments = nullptr;
+thread_local bool lingers_in_loader = false;
 
 void Require(bool condition, const char* what) {
   if (condition) return;
@@ -39,6 +40,22 @@ void Describe() {
   const auto call_through = reinterpret_cast<void (*)(void (*)())>(dlsym(plugin, "CallThroughPlugin"));
   static auto* const print = +[] { std::puts(ProbeDescribe()); };
   call_through([] { ProbeCallBack(print); });
+}
+
+// Arguments: PLUGIN PLUGIN. The second takes the first one's addresses, and nobody says that the first has
+// gone.
+void UnannouncedUnload() {
+  static std::string text;
+  void* previous = nullptr;
+  for (const char* path : {arguments[0], arguments[1]}) {
+    void* plugin = dlopen(path, RTLD_NOW);
+    void* function = dlsym(plugin, "CallThroughPlugin");
+    Require(previous == nullptr || previous == function, "the addresses are reused");
+    previous = function;
+    reinterpret_cast<void (*)(void (*)())>(function)([] { text = ProbeDescribe(); });
+    Require(text.find(path) != std::string::npos, "the stack names the plugin that is loaded");
+    dlclose(plugin);
+  }
 }
 
 void Errors() {
@@ -93,12 +110,14 @@ void Fork() {
   ProbeUseLockingLookup();
   std::atomic<bool> done = false;
   std::thread capturing([&] {
+    lingers_in_loader = true;
     while (!done) {
       ProbeForgetUnloadedCode();
       ProbeTake();
     }
   });
-  for (int round = 0; round < 300; ++round) {
+  for (int round = 0; round < 50; ++round) {
+    usleep(500);
     const pid_t child = fork();
     if (child == 0) {
       alarm(5);
@@ -134,13 +153,18 @@ void LoaderLock() {
 
 }  // namespace
 
+// Lets a thread hold the loader's lock for long enough that a fork would catch it doing so.
+extern "C" int dl_iterate_phdr(int (*visit)(dl_phdr_info*, size_t, void*), void* argument) {
+  static const auto real = reinterpret_cast<decltype(&dl_iterate_phdr)>(dlsym(RTLD_NEXT, "dl_iterate_phdr"));
+  if (lingers_in_loader) real([](dl_phdr_info*, size_t, void*) { return usleep(1000) | 1; }, nullptr);
+  return real(visit, argument);
+}
+
 int main(int argc, char** argv) {
-  const std::map<std::string, void (*)()> scenarios{{"describe", Describe},
-                                                    {"errors", Errors},
-                                                    {"small_stack", SmallStack},
-                                                    {"endless_stacks", EndlessStacks},
-                                                    {"fork", Fork},
-                                                    {"loader_lock", LoaderLock}};
+  const std::map<std::string, void (*)()> scenarios{
+      {"describe", Describe},      {"unannounced_unload", UnannouncedUnload}, {"errors", Errors},
+      {"small_stack", SmallStack}, {"endless_stacks", EndlessStacks},         {"fork", Fork},
+      {"loader_lock", LoaderLock}};
   Require(argc >= 2 && scenarios.contains(argv[1]), "a scenario is given");
   arguments = argv + 2;
   ProbeConfigure(64, 1, 0);

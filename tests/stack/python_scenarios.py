@@ -192,23 +192,33 @@ def rare_operations() -> None:
         statements += ["match x:\n case Matcher(): pass", "match Table():\n case {1: a}: pass"]
     if sys.version_info.minor >= 11:
         statements += ["try: raise Group('', [KeyError(), OSError()])\nexcept* KeyError: pass"]
+    # Most of the cold calls are to destructors.
+    statements += [statement.replace(" x", " Dying()") for statement in statements if " x" in statement]
+    statements += ["-Dying()", "+Dying()", "~Dying()", "not Dying()", "Dying() is Dying()", "Dying()(*[])"]
+    statements += [
+        "Dying().missing",
+        "Dying() + 1",
+        "Dying()[0]",
+        "[*Dying()]",
+        "{**Dying()}",
+        "a, = Dying()",
+    ]
+    statements += ["raise Dying()", "[][Dying():]", "for a in Dying(): pass", "a = Dying()\ndel a"]
     helpers = define(
         "import builtins\n"
         "class Error(KeyError):\n def __init__(self): check()\n"
         "class Items:\n def __iter__(self): return iter([check().id])\n"
         "class Matcher(metaclass=type('Meta', (type,), {'__instancecheck__': check})): pass\n"
         "class Table(dict):\n def __len__(self): return len(check())\n get = check\n"
-        "class Group(getattr(builtins, 'ExceptionGroup', Exception)):\n"
+        "class Group(getattr(builtins, 'ExceptionGroup', KeyError)):\n"
         " def derive(self, errors): return check() and Group('', errors)\n"
         "def helpers(): return dict(globals(), __builtins__={**vars(builtins), '__import__': check})"
     )()
+    helpers["Dying"] = type("Dying", (subject,), {"__del__": check})
     for statement in statements:
         before = len(frames_by_id)
-        try:
+        with contextlib.suppress(KeyError, TypeError, AttributeError, helpers["Group"]):
             exec(compile(statement, statement.split("\n")[0], "exec"), {**helpers, "x": subject()})
-        except Exception as error:
-            if not isinstance(error, (KeyError, helpers["Group"])):
-                raise
         assert len(frames_by_id) > before, statement
 
 

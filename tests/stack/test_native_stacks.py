@@ -81,6 +81,11 @@ def test_host_is_unharmed(scenario: str) -> None:
     run(PROGRAMS / "stack_host", scenario)
 
 
+def test_unloading_is_noticed_without_being_announced() -> None:
+    plugins = [PROGRAMS / f"libstack_{name}_plugin.so" for name in ("small", "twin")]
+    run(PROGRAMS / "stack_host", "unannounced_unload", *plugins)
+
+
 def test_every_process_and_unwinder_gives_one_id() -> None:
     first = describe()
     assert first.id != 0
