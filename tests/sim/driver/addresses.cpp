@@ -1,0 +1,77 @@
+#include "tests/sim/driver/addresses.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <set>
+
+#include "tests/sim/driver/driver.h"
+
+namespace sim {
+namespace {
+
+constexpr uint64_t kSlabBytes = 1024 * kMiB;
+constexpr uint64_t kLargestRange = uint64_t{1} << 46;
+// Smaller ranges keep their pages, so that a benchmark's loop makes no system call.
+constexpr uint64_t kDiscardFromBytes = 64 * kMiB;
+
+auto& gaps_by_start = immortal<std::map<uint64_t, uint64_t>>();
+auto& gaps_by_size = immortal<std::set<std::pair<uint64_t, uint64_t>>>();
+
+void remove_gap(uint64_t start, uint64_t bytes) {
+  gaps_by_start.erase(start);
+  gaps_by_size.erase({bytes, start});
+}
+
+void add_gap(uint64_t start, uint64_t bytes) {
+  if (bytes == 0) return;
+  if (const auto next = gaps_by_start.find(start + bytes); next != gaps_by_start.end()) {
+    bytes += next->second;
+    remove_gap(next->first, next->second);
+  }
+  if (const auto next = gaps_by_start.lower_bound(start); next != gaps_by_start.begin()) {
+    const auto [previous_start, previous_bytes] = *std::prev(next);
+    if (previous_start + previous_bytes == start) {
+      remove_gap(previous_start, previous_bytes);
+      start = previous_start;
+      bytes += previous_bytes;
+    }
+  }
+  gaps_by_start.emplace(start, bytes);
+  gaps_by_size.emplace(bytes, start);
+}
+
+void add_slab(uint64_t at_least) {
+  const uint64_t bytes = round_up(at_least, kSlabBytes);
+  void* slab =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  require(slab != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
+  madvise(slab, bytes, MADV_DONTDUMP);
+  add_gap(reinterpret_cast<uint64_t>(slab), bytes);
+}
+
+}  // namespace
+
+AddressRange::AddressRange(uint64_t bytes, uint64_t alignment) {
+  require(bytes <= kLargestRange && alignment <= kLargestRange, CUDA_ERROR_OUT_OF_MEMORY);
+  bytes = round_up(std::max<uint64_t>(bytes, 1), kAlignment);
+  const uint64_t needed = bytes + alignment - kAlignment;
+  if (gaps_by_size.empty() || gaps_by_size.rbegin()->first < needed) add_slab(needed);
+  const auto [gap_bytes, gap_start] = *gaps_by_size.lower_bound({needed, 0});
+  remove_gap(gap_start, gap_bytes);
+  start_ = round_up(gap_start, alignment);
+  bytes_ = bytes;
+  add_gap(gap_start, start_ - gap_start);
+  add_gap(start_ + bytes, gap_start + gap_bytes - (start_ + bytes));
+}
+
+AddressRange::~AddressRange() {
+  if (bytes_ >= kDiscardFromBytes) {
+    const uint64_t first = round_up(start_, kGranularity);
+    const uint64_t end = (start_ + bytes_) / kGranularity * kGranularity;
+    madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
+  }
+  add_gap(start_, bytes_);
+}
+
+}  // namespace sim
