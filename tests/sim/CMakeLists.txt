@@ -71,11 +71,13 @@ add_custom_command(TARGET sim_cuda POST_BUILD
 
 sim_shared_library(sim_nvml nvidia-ml 1 "nvml*" NO libraries/nvml.cpp ${generated}/nvml_stubs.cpp ${settings})
 
-# In a folder of its own, so that a test chooses whether there is a CUPTI.
-sim_shared_library(sim_cupti cupti 13 "cupti*" YES libraries/cupti.cpp ${generated}/cupti_stubs.cpp ${settings})
-set_target_properties(sim_cupti PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${sim_folder}/cupti)
+# In a folder of their own, so that a test chooses whether there is a CUPTI.
+sim_library(sim_cupti_core OBJECT libraries/cupti.cpp ${generated}/cupti_stubs.cpp)
+sim_shared_library(sim_cupti cupti 13 "cupti*" YES $<TARGET_OBJECTS:sim_cupti_core> ${settings})
+sim_shared_library(sim_cupti12 cupti 12 "cupti*" YES $<TARGET_OBJECTS:sim_cupti_core> ${settings})
+set_target_properties(sim_cupti sim_cupti12 PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${sim_folder}/cupti)
 
-foreach(target sim_cuda sim_nvml sim_cupti)
+foreach(target sim_cuda sim_nvml sim_cupti sim_cupti12)
   target_link_libraries(${target} PRIVATE sim_machine)
 endforeach()
 

@@ -3,7 +3,7 @@
 Usage: generate.py OUTPUT_FOLDER INCLUDE_FOLDER...
 
 An export whose name the sources define in `sim::api` calls that. Any other is a stub: it succeeds if it has
-nothing to return to its caller, and is otherwise "not supported", so that no caller reads an unwritten result.
+nothing to return to its caller, and is otherwise "not supported", so that nobody reads an unwritten result.
 """
 
 import re
