@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).parent
-NOT_SUPPORTED = 801
+NOT_SUPPORTED, NVML_NOT_SUPPORTED, CUPTI_NOT_SUPPORTED = 801, 3, 27
 # Runtime 12 gives these names another signature; special_exports.cpp defines its versions.
 CHANGED_IN_13 = {"cudaGetDeviceProperties", "cudaStreamGetCaptureInfo", "cudaGraphAddNode"}
 
@@ -210,6 +210,11 @@ def plain_stubs(names: list[str], result: int) -> str:
     )
 
 
+def cupti_names(headers: Headers) -> list[str]:
+    parts = ("activity", "callbacks", "events", "metrics", "result")
+    return re.findall(r"CUPTIAPI\s+(cupti\w+)\s*\(", "".join(headers.read(f"cupti_{p}.h") for p in parts))
+
+
 def cublas_names() -> list[str]:
     """Expands the list's one shorthand: ? stands for each of the four element types."""
     words = re.sub(r"#.*", "", (HERE / "libraries/cublas_names.txt").read_text()).split()
@@ -222,15 +227,16 @@ def main() -> None:
     functions = driver_functions(headers)
     lookups = [function for function in functions if not function.per_thread]
     lookup_table = table("DriverLookup", "kDriverLookups", [f'"{f.base}", {f.version}' for f in lookups])
-    cupti_headers = "".join(headers.read(f"cupti_{part}.h") for part in ("activity", "callbacks", "result"))
     files = {
         "driver_exports.cpp": driver_exports(headers, functions),
         "driver_functions.h": driver_function_slots(lookups),
         "driver_lookups.cpp": source_file(["tests/sim/runtime/driver_function.h"], [lookup_table]),
         "runtime_exports.cpp": runtime_exports(headers),
         "runtime_errors.h": runtime_errors(headers),
-        "nvml_stubs.cpp": plain_stubs(re.findall(r"DECLDIR\s+(nvml\w+)\s*\(", headers.read("nvml.h")), 3),
-        "cupti_stubs.cpp": plain_stubs(re.findall(r"CUPTIAPI\s+(cupti\w+)\s*\(", cupti_headers), 27),
+        "nvml_stubs.cpp": plain_stubs(
+            re.findall(r"DECLDIR\s+(nvml\w+)\s*\(", headers.read("nvml.h")), NVML_NOT_SUPPORTED
+        ),
+        "cupti_stubs.cpp": plain_stubs(cupti_names(headers), CUPTI_NOT_SUPPORTED),
         "cublas_stubs.cpp": plain_stubs([n for n in cublas_names() if not n.startswith("cublasLt")], 0),
         "cublaslt_stubs.cpp": plain_stubs([n for n in cublas_names() if n.startswith("cublasLt")], 0),
     }

@@ -231,6 +231,55 @@ def test_cupti_has_one_subscriber_and_reports_static_variables(tmp_path: Path) -
     run(tmp_path, program, module_static_bytes="4K")
 
 
+def test_imported_memory_is_not_owned(tmp_path: Path) -> None:
+    program = """
+        start()
+        pool = out("cuMemPoolCreate", pack("4I72x", 1, 1, 1, 0))
+        block = out("cuMemAllocFromPoolAsync", 1000, pool, None)
+        descriptor = out("cuMemPoolExportToShareableHandle", pool, 1, 0)
+        call("cuMemPoolExportPointer", ticket := bytes(64), block)
+        imported = out("cuMemPoolImportFromShareableHandle", descriptor, 1, 0)
+        before = used()
+        copy = out("cuMemPoolImportPointer", imported, ticket)
+        external = out("cuImportExternalMemory", pack("I20xQ72x", 1, MIB))
+        buffer = out("cuExternalMemoryGetMappedBuffer", external, pack("2Q72x", 0, MIB))
+        call("cuMemPoolDestroy", pool)
+        assert used() == before > 0
+        for address in (copy, buffer, block):
+            call("cuMemFree_v2", address)
+        assert used() == 0
+    """
+    (device,) = run(tmp_path, program)[0]["devices"]
+    assert (device["frees"], device["pool"]["frees"], device["live_bytes"]) == (0, 1, 0)
+
+
+def test_only_the_last_release_ends_the_primary_context(tmp_path: Path) -> None:
+    program = """
+        start()
+        out("cuMemAlloc_v2", 100)
+        out("cuMemHostAlloc", 100, 0)
+        out("cuMemAllocFromPoolAsync", 64, out("cuMemPoolCreate", pack("4I72x", 1, 0, 3, 0)), None)
+        green = out("cuGreenCtxCreate", None, 0, 1)
+        call("cuDevicePrimaryCtxRelease", 0)
+        assert used() == 100
+        call("cuGreenCtxDestroy", green)
+        call("cuMemAlloc_v2", slot(), 1, expect=709)
+    """
+    (ledger,) = run(tmp_path, program)
+    assert (ledger["devices"][0]["live_bytes"], ledger["pinned_live_bytes"]) == (0, 64)
+
+
+def test_the_future_variant_is_offered_only_at_its_version(tmp_path: Path) -> None:
+    program = """
+        import ctypes
+        start()
+        assert look_up("cuMemAlloc", 13000) == address_of("cuMemAlloc_v2")
+        assert ctypes.CFUNCTYPE(ctypes.c_int)(look_up("cuMemAlloc", 14000))(123, 0, slot()) == 0
+    """
+    (ledger,) = run(tmp_path, program, future_variant=1)
+    assert (ledger["devices"][0]["live_bytes"], ledger["calls"]["cuMemAlloc_v3"]) == (123, 1)
+
+
 def test_only_harmless_extra_calls_are_allowed() -> None:
     without = {"calls": {"cuInit": 1, "cuMemAlloc_v2": 2}}
     harmless = {"cuStreamIsCapturing_ptsz": 3, "cuDeviceGetUuid_v2": 1, "cuDeviceGet": 1}

@@ -11,6 +11,12 @@ namespace {
 
 constexpr int kFutureVersion = 14000;
 
+std::span<const Variant> variants_named(std::string_view name) {
+  const auto base_name = [](const Variant& variant) { return std::string_view(variant.base_name); };
+  return {std::ranges::lower_bound(kVariants, name, {}, base_name),
+          std::ranges::upper_bound(kVariants, name, {}, base_name)};
+}
+
 void* newest_variant(std::span<const Variant> variants, int version, bool per_thread) {
   void* newest = nullptr;
   for (const Variant& variant : variants) {
@@ -43,8 +49,7 @@ void cuGetProcAddress_v2(const char* symbol, void** function, int version, cuuin
   require(version <= settings().driver_version);
 
   const std::string_view name = symbol;
-  const std::span<const Variant> variants = std::ranges::equal_range(
-      kVariants, name, {}, [](const Variant& variant) { return std::string_view(variant.base_name); });
+  const std::span<const Variant> variants = variants_named(name);
   if (flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
     *function = newest_variant(variants, version, true);
   if (*function == nullptr) *function = newest_variant(variants, version, false);

@@ -1,0 +1,1 @@
+"""Simulated CUDA libraries, and the reader of their ledgers."""
