@@ -29,6 +29,8 @@ function(sim_library name type)
   target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
   # -O1 keeps the build short; the simulator's time goes to its tables either way.
   target_compile_options(${name} PRIVATE -O1 -fvisibility-inlines-hidden)
+  # Exports match NVIDIA's in their ABI, not in their C++ types: they return int, and stubs have no parameters.
+  target_compile_options(${name} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
   target_link_libraries(${name} PUBLIC cuda_headers)
   set_target_properties(${name} PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${sim_folder})
 endfunction()

@@ -4,12 +4,6 @@ import ctypes
 import struct
 from typing import Any
 
-__all__ = [
-    *("MIB", "RESERVED", "THRESHOLD", "os", "pack", "time"),
-    *("address_of", "call", "last", "load", "look_up", "out", "slot", "start", "used"),
-    *("collect_memory_records", "nvml_processes"),
-]
-
 MIB = 1 << 20
 THRESHOLD, RESERVED = 4, 5  # pool attributes
 

@@ -8,9 +8,11 @@ import textwrap
 from pathlib import Path
 
 import pytest
+
 from sim.oracle import Ledger, forbidden_extra_calls, read_ledgers
 
 MIB = 1 << 20
+PRELUDE = "import ctypes, os, time\nfrom struct import pack\nfrom client import *\n"
 SIM = Path(os.environ.get("VRAMTRACE_BUILD", Path(__file__).parents[2] / "build/dev")).resolve() / "sim"
 
 
@@ -19,7 +21,7 @@ def run(folder: Path, program: str, status: int = 0, **settings: object) -> list
     environment = {name: value for name, value in os.environ.items() if not name.startswith("CUDA")}
     environment |= {f"CUDASIM_{name.upper()}": str(value) for name, value in settings.items()}
     environment |= {"CUDASIM_LEDGER": str(folder), "LD_LIBRARY_PATH": f"{SIM}:{SIM}/cupti"}
-    command = [sys.executable, "-c", "from client import *\n" + textwrap.dedent(program)]
+    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(program)]
     result = subprocess.run(command, env=environment, cwd=Path(__file__).parent, timeout=60)
     assert result.returncode == status
     return read_ledgers(folder)
@@ -237,7 +239,7 @@ def test_imported_memory_is_not_owned(tmp_path: Path) -> None:
         pool = out("cuMemPoolCreate", pack("4I72x", 1, 1, 1, 0))
         block = out("cuMemAllocFromPoolAsync", 1000, pool, None)
         descriptor = out("cuMemPoolExportToShareableHandle", pool, 1, 0)
-        call("cuMemPoolExportPointer", ticket := bytes(64), block)
+        call("cuMemPoolExportPointer", ticket := ctypes.create_string_buffer(64), block)
         imported = out("cuMemPoolImportFromShareableHandle", descriptor, 1, 0)
         before = used()
         copy = out("cuMemPoolImportPointer", imported, ticket)
@@ -271,7 +273,6 @@ def test_only_the_last_release_ends_the_primary_context(tmp_path: Path) -> None:
 
 def test_the_future_variant_is_offered_only_at_its_version(tmp_path: Path) -> None:
     program = """
-        import ctypes
         start()
         assert look_up("cuMemAlloc", 13000) == address_of("cuMemAlloc_v2")
         assert ctypes.CFUNCTYPE(ctypes.c_int)(look_up("cuMemAlloc", 14000))(123, 0, slot()) == 0
