@@ -10,9 +10,12 @@ include(cmake/CudaHeaders.cmake)
 include(cmake/Libraries.cmake)
 
 add_subdirectory(collector)
-add_subdirectory(shim)
+# The sanitizers check the collector; the shim cannot carry their runtimes into a program.
+if(NOT VRAMTRACE_SANITIZE)
+  add_subdirectory(shim)
+  add_subdirectory(tools)
+endif()
 
 if(VRAMTRACE_TESTS)
-  add_subdirectory(tests/sim)
-  add_subdirectory(tests/stack)
+  add_subdirectory(tests)
 endif()

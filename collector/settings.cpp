@@ -16,8 +16,8 @@ constexpr Setting kSettings[] = {
      "The trace: one folder per process inside; children and ranks share it"},
     {"SEGMENT_SIZE", Setting::kSize, &Settings::segment_size, "32MiB", "Start a new segment at this size",
      kMinSegmentBytes, kMaxSegmentBytes},
-    {"MAX_SIZE", Setting::kSize, &Settings::max_size, "512MiB", "Keep at most this much in segments, per process",
-     kMinSegmentBytes},
+    {"MAX_SIZE", Setting::kSize, &Settings::max_size, "512MiB",
+     "Keep at most this much in segments, per process", kMinSegmentBytes},
     {"TOTAL_SIZE", Setting::kSize, &Settings::total_size, "",
      "Past this size of the whole trace, remove ended processes, oldest first, but never the first OOM"},
     {"OOM_COUNT", Setting::kCount, &Settings::oom_count, "5",
@@ -27,8 +27,8 @@ constexpr Setting kSettings[] = {
      "Each thread's buffer of events, rounded up to a power of two", kMinRingBytes, kMaxRingBytes},
     {"RING_DIR", Setting::kPath, &Settings::ring_dir, "",
      "Local storage for the rings; without it they are in the trace, or in /dev/shm if that is unsafe"},
-    {"STACK_DEPTH", Setting::kCount, &Settings::stack_depth, "64", "Native frames per stack; 0 turns stacks off", 0,
-     512},
+    {"STACK_DEPTH", Setting::kCount, &Settings::stack_depth, "64",
+     "Native frames per stack; 0 turns stacks off", 0, 512},
     {"UNWINDER", Setting::kChoice, &Settings::unwinder, "fast", "How native stacks are taken", 0, 0,
      "fast|libunwind|libgcc"},
     {"PYTHON", Setting::kSwitch, &Settings::python, "1", "Record Python frames"},
@@ -37,6 +37,10 @@ constexpr Setting kSettings[] = {
     {"QUIET", Setting::kSwitch, &Settings::quiet, "0", "Print nothing on the program's stderr"},
     {"SAMPLE_INTERVAL", Setting::kTime, &Settings::sample_interval_us, "500ms",
      "Time between device samples; 0 turns them off"},
+    {"LIMIT", Setting::kAmount, &Settings::limit, "",
+     "Refuse device allocations past this, per process and device"},
+    {"PINNED_LIMIT", Setting::kSize, &Settings::pinned_limit, "",
+     "Refuse to pin or register host memory past this"},
 };
 
 bool IsOneOf(std::string_view text, std::string_view choices) {
@@ -120,8 +124,9 @@ Settings SettingsFromEnvironment(std::vector<std::string>& complaints) {
     const char* text = std::getenv(setting.Variable().c_str());
     if (text == nullptr || *text == 0) continue;
     if (const auto expected = setting.Apply(text, settings)) {
-      complaints.push_back(setting.Variable() + "=" + Printable(text) + " is invalid: expected " + *expected + "; " +
-                           (setting.fallback.empty() ? "ignoring it" : "using " + std::string(setting.fallback)));
+      complaints.push_back(
+          setting.Variable() + "=" + Printable(text) + " is invalid: expected " + *expected + "; " +
+          (setting.fallback.empty() ? "ignoring it" : "using " + std::string(setting.fallback)));
     }
   }
   return settings;

@@ -30,6 +30,8 @@ struct Settings {
   bool cupti = false;
   bool quiet = false;
   uint64_t sample_interval_us = 0;
+  Amount limit;
+  uint64_t pinned_limit = 0;
 };
 
 struct Setting {

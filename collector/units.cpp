@@ -38,15 +38,15 @@ std::optional<Decimal> TakeDecimal(std::string_view& text) {
 
 std::optional<uint64_t> TimeUnitUs(std::string_view unit) {
   constexpr uint64_t kSecond = 1'000'000;
-  constexpr std::pair<std::string_view, uint64_t> kUnits[] = {
-      {" us \xc2\xb5s usec ", 1},
-      {" ms msec ", 1000},
-      {" s sec secs second seconds ", kSecond},
-      {" m min mins minute minutes ", 60 * kSecond},
-      {" h hr hrs hour hours ", 3600 * kSecond},
-      {" d day days ", 86'400 * kSecond}};
+  constexpr std::pair<std::string_view, uint64_t> kUnits[] = {{" us \xc2\xb5s usec ", 1},
+                                                              {" ms msec ", 1000},
+                                                              {" s sec secs second seconds ", kSecond},
+                                                              {" m min mins minute minutes ", 60 * kSecond},
+                                                              {" h hr hrs hour hours ", 3600 * kSecond},
+                                                              {" d day days ", 86'400 * kSecond}};
   for (const auto& [names, length_us] : kUnits) {
-    if (unit.find(' ') == std::string_view::npos && names.find(' ' + std::string(unit) + ' ') != std::string_view::npos) {
+    if (unit.find(' ') == std::string_view::npos &&
+        names.find(' ' + std::string(unit) + ' ') != std::string_view::npos) {
       return length_us;
     }
   }
@@ -72,7 +72,8 @@ std::optional<uint64_t> ParseSize(std::string_view text) {
   const std::optional<Decimal> number = TakeDecimal(text);
   if (!number) return std::nullopt;
   const std::string unit = Lowercase(text);
-  if (unit.empty() || unit == "b") return number->digits % number->divisor == 0 ? number->Times(1) : std::nullopt;
+  if (unit.empty() || unit == "b")
+    return number->digits % number->divisor == 0 ? number->Times(1) : std::nullopt;
   const size_t power = std::string_view("kmgtp").find(unit[0]);
   const std::string rest = unit.substr(1);
   if (power == std::string_view::npos || !(rest.empty() || rest == "b" || rest == "ib" || rest == "i")) {
@@ -118,7 +119,8 @@ std::string FormatBytes(uint64_t bytes) {
 std::string FormatDuration(uint64_t time_us) {
   const uint64_t seconds = time_us / 1'000'000;
   const auto two_units = [&](uint64_t large, const char* large_name, uint64_t small, const char* small_name) {
-    return std::to_string(seconds / large) + large_name + std::to_string(seconds % large / small) + small_name;
+    return std::to_string(seconds / large) + large_name + std::to_string(seconds % large / small) +
+           small_name;
   };
   if (time_us < 1000) return std::to_string(time_us) + " us";
   if (seconds == 0) return Hundredths(time_us, 1000) + " ms";
@@ -165,8 +167,8 @@ std::string Printable(std::string_view text) {
   while (!text.empty()) {
     const auto first = static_cast<uint8_t>(text[0]);
     const size_t length = CharacterLength(text);
-    const bool is_control =
-        first < 0x20 || first == 0x7f || (first == 0xc2 && length == 2 && static_cast<uint8_t>(text[1]) < 0xa0);
+    const bool is_control = first < 0x20 || first == 0x7f ||
+                            (first == 0xc2 && length == 2 && static_cast<uint8_t>(text[1]) < 0xa0);
     if (length != 0 && !is_control) {
       shown.append(text.substr(0, length));
       text.remove_prefix(length);

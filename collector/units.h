@@ -15,18 +15,20 @@ struct Amount {
 
   explicit operator bool() const { return bytes != 0 || millionths != 0; }
   uint64_t Of(uint64_t whole) const {
-    return bytes != 0 ? bytes : static_cast<uint64_t>(static_cast<__uint128_t>(whole) * millionths / 1'000'000);
+    return bytes != 0 ? bytes
+                      : static_cast<uint64_t>(static_cast<__uint128_t>(whole) * millionths / 1'000'000);
   }
 };
 
 std::optional<uint64_t> ParseCount(std::string_view text);
-std::optional<uint64_t> ParseSize(std::string_view text);    // "2G", "2 GiB", "1.5gb": powers of 1024.
-std::optional<Amount> ParseAmount(std::string_view text);    // A size, or "80%".
-std::optional<uint64_t> ParseTimeUs(std::string_view text);  // "500ms", "2m", "1h30m"; a bare number is seconds.
+std::optional<uint64_t> ParseSize(std::string_view text);  // "2G", "2 GiB", "1.5gb": powers of 1024.
+std::optional<Amount> ParseAmount(std::string_view text);  // A size, or "80%".
+std::optional<uint64_t> ParseTimeUs(
+    std::string_view text);  // "500ms", "2m", "1h30m"; a bare number is seconds.
 
-std::string FormatBytes(uint64_t bytes);      // "512 B", "205 MiB", "14.20 GiB"
+std::string FormatBytes(uint64_t bytes);       // "512 B", "205 MiB", "14.20 GiB"
 std::string FormatDuration(uint64_t time_us);  // "850 us", "1.25 s", "3 h 20 min"
-std::string FormatCount(uint64_t count);      // "1,204"
+std::string FormatCount(uint64_t count);       // "1,204"
 
 std::string_view Trim(std::string_view text);
 std::string Lowercase(std::string_view text);

@@ -14,13 +14,15 @@ constexpr uint64_t kFlushIntervalUs = 200'000;
 constexpr uint64_t kCapIntervalUs = 30'000'000;
 constexpr size_t kDefinitionsBetweenCollections = 16'384;
 
-// A process whose main thread has left by pthread_exit exits with 0 when its last thread ends. Ours would keep
-// it alive for ever, so one more thread stands in for that last one.
+// A process whose main thread has left by pthread_exit exits with 0 when its last thread ends. Ours would
+// keep it alive for ever, so one more thread stands in for that last one.
 void ExitIfOnlyOwnThreadsRemain(const TaskStatus& self) {
   static std::atomic<bool> exiting{false};
   if (self.state != 'Z' || self.threads != static_cast<uint64_t>(OwnThread::Count()) + 1) return;
   pthread_t last{};
-  if (!exiting.exchange(true)) pthread_create(&last, nullptr, [](void*) -> void* { std::exit(0); }, nullptr);
+  if (!exiting.exchange(true))
+    pthread_create(
+        &last, nullptr, [](void*) -> void* { std::exit(0); }, nullptr);
 }
 
 }  // namespace
@@ -145,9 +147,11 @@ bool Flusher::TakeBatch(uint64_t sequence_limit, size_t max_events) {
   Progress& progress = writer_.progress();
   progress.events += events_.size();
   for (size_t i = 0; i < cursors_.size(); ++i) {
-    // Only a stray write by the program can do this. The rest of the ring is then no use, but must not block it.
+    // Only a stray write by the program can do this. The rest of the ring is then no use, but must not block
+    // it.
     if (std::exchange(cursors_[i].damaged, false)) {
-      sources_[i].producer->ring().header().dropped_events += (cursors_[i].head - cursors_[i].position) / kEventWords + 1;
+      sources_[i].producer->ring().header().dropped_events +=
+          (cursors_[i].head - cursors_[i].position) / kEventWords + 1;
       cursors_[i].position = cursors_[i].head;
     }
     progress.ring_positions[i] = cursors_[i].position;
@@ -215,12 +219,15 @@ void Flusher::Heartbeat() {
   state.write_error = writer_.write_error();
   state.ring_files = state.memory_rings = 0;
   for (const Source& source : sources_) {
-    if (source.producer != nullptr) ++(source.producer->ring().has_file ? state.ring_files : state.memory_rings);
+    if (source.producer != nullptr)
+      ++(source.producer->ring().has_file ? state.ring_files : state.memory_rings);
   }
   const std::vector<Incident>& incidents = ledger_.state().incidents;
-  const auto fatal = std::find_if(incidents.begin(), incidents.end(), [](const Incident& i) { return !i.recovered; });
-  state.first_oom_wall_us =
-      fatal == incidents.end() ? 0 : fatal->first.time_us - process_.info.start_us + process_.info.start_wall_us;
+  const auto fatal =
+      std::find_if(incidents.begin(), incidents.end(), [](const Incident& i) { return !i.recovered; });
+  state.first_oom_wall_us = fatal == incidents.end()
+                                ? 0
+                                : fatal->first.time_us - process_.info.start_us + process_.info.start_wall_us;
   state_changed_ = false;
 
   const bool cap = state.heartbeat_us >= next_cap_us_;

@@ -25,8 +25,8 @@ class LedgerWatcher {
 
 class Flusher {
  public:
-  Flusher(const Settings& settings, ProcessInfo info, Exchange& exchange, ProducerList& producers, IoWorker& io,
-          Storage& storage, const Log& log, LedgerWatcher* watcher);
+  Flusher(const Settings& settings, ProcessInfo info, Exchange& exchange, ProducerList& producers,
+          IoWorker& io, Storage& storage, const Log& log, LedgerWatcher* watcher);
 
   // Until Stop. Throws only if memory runs out.
   void Run();

@@ -9,8 +9,8 @@
 namespace vramtrace {
 namespace {
 
-// The flusher releases slots even when the disk fails. One that does nothing for this long is stuck, perhaps on
-// a lock that the waiting thread holds. Counting slices, not time, excuses a process that was stopped.
+// The flusher releases slots even when the disk fails. One that does nothing for this long is stuck, perhaps
+// on a lock that the waiting thread holds. Counting slices, not time, excuses a process that was stopped.
 constexpr uint64_t kWaitSliceUs = 50'000;
 constexpr int kMaxIdleSlices = 200;
 
@@ -47,7 +47,8 @@ bool Producer::MakeRoom(size_t words) {
       exchange_.work.Raise();
       const uint64_t start_us = NowUs();
       exchange_.progress.Wait(seen, kWaitSliceUs);
-      idle_slices = exchange_.progress.Read() != seen ? 0 : idle_slices + (NowUs() - start_us >= kWaitSliceUs);
+      idle_slices =
+          exchange_.progress.Read() != seen ? 0 : idle_slices + (NowUs() - start_us >= kWaitSliceUs);
     }
     --exchange_.waiting_producers;
   }

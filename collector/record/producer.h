@@ -17,8 +17,8 @@ struct Exchange {
   std::atomic<uint32_t> waiting_producers{0};
   std::atomic<uint64_t> flush_requests{0};
   std::atomic<uint64_t> flushes_done{0};  // The latest request that has been served, or cannot be.
-  Signal work;      // Wakes the flusher.
-  Signal progress;  // The flusher has released slots or served a request.
+  Signal work;                            // Wakes the flusher.
+  Signal progress;                        // The flusher has released slots or served a request.
 
   // Has all that is published written out. Returns whether that was done by the deadline.
   bool Flush(const std::function<uint64_t()>& deadline_us);

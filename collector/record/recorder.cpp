@@ -40,7 +40,12 @@ std::unique_ptr<Recorder> Recorder::Start(const Settings& settings, std::vector<
 
 int Recorder::Begin(std::vector<std::string> api_names, LedgerWatcher* watcher) {
   if (const int error = io_.Start()) return error;
-  ProcessFile process{IdentifyThisProcess(), {}};
+  auto identity = std::make_shared<ProcessInfo>();
+  const IoWorker::Ticket identified = io_.Submit([identity] {
+    *identity = IdentifyThisProcess();
+    return 0;
+  });
+  ProcessFile process{io_.Await(identified) ? *identity : IdentifyThisProcess(), {}};
   ProcessInfo& info = process.info;
   info.recorder_version = VRAMTRACE_VERSION;
   info.start_us = NowUs();
@@ -129,7 +134,8 @@ void Recorder::Close(int exit_status) {
   flusher_->set_exit_status(exit_status);
   exchange_.closing = true;
   // The flusher may be waiting out a stall, and the rings are then the only place to say this.
-  for (const std::atomic<Producer*>& slot : std::span(producers_.slots).first(std::min(producers_.count.load(), kMaxRings))) {
+  for (const std::atomic<Producer*>& slot :
+       std::span(producers_.slots).first(std::min(producers_.count.load(), kMaxRings))) {
     if (const Producer* producer = slot) producer->ring().header().exited = 1;
   }
   Flush(kLongestCloseUs);

@@ -11,15 +11,16 @@ namespace vramtrace {
 
 class Recorder {
  public:
-  // `settings.dir` must be absolute, since the program may change its directory. Returns null and sets `error`
-  // if recording cannot start. `watcher` may be null.
+  // `settings.dir` must be absolute, since the program may change its directory. Returns null and sets
+  // `error` if recording cannot start. `watcher` may be null.
   static std::unique_ptr<Recorder> Start(const Settings& settings, std::vector<std::string> api_names,
                                          LedgerWatcher* watcher, std::string& error);
 
   // Stops where it is, and leaves the files as a kill would. Inside a program, a recorder is never destroyed.
   ~Recorder();
 
-  // A ring for the calling thread: one that an ended thread gave back, or a new one. Null if there is none to have.
+  // A ring for the calling thread: one that an ended thread gave back, or a new one. Null if there is none to
+  // have.
   Producer* Acquire();
   static void GiveBack(Producer& producer) { producer.in_use.store(false, std::memory_order_release); }
   // For an event that had no ring to go to.

@@ -66,8 +66,9 @@ void Retention::TrimKept(std::vector<PruneStep>& steps, Progress& progress) {
       moments += i == 0 || kept_[i].moment != kept_[i - 1].moment ? 1 : 0;
     }
     if (bytes <= max_kept_bytes_ && moments <= max_moments_) return;
-    auto victim = std::find_if(kept_.begin(), kept_.end(),
-                               [&](const Segment& segment) { return segment.moment != kept_.front().moment; });
+    auto victim = std::find_if(kept_.begin(), kept_.end(), [&](const Segment& segment) {
+      return segment.moment != kept_.front().moment;
+    });
     if (victim == kept_.end()) victim = kept_.begin();
     steps.push_back({PruneStep::kRemoveKept, victim->number});
     progress.pruned_bytes += victim->bytes;
@@ -94,7 +95,8 @@ size_t CapTrace(const std::string& trace, uint64_t max_bytes) {
     const ProcessFolder folder((trace + '/').append(name));
     std::optional<ProcessFile> process = folder.ReadProcessFile();
     if (!process) continue;
-    if (process->state.first_oom_wall_us != 0) first_oom_us = std::min(first_oom_us, process->state.first_oom_wall_us);
+    if (process->state.first_oom_wall_us != 0)
+      first_oom_us = std::min(first_oom_us, process->state.first_oom_wall_us);
     bytes += entries.emplace_back(Entry{folder, std::move(*process), folder.Bytes()}).bytes;
   }
   std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {

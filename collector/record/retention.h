@@ -27,7 +27,8 @@ class Retention {
   void Grow(uint64_t bytes, uint64_t last_sequence);
   uint64_t NewestBytes() const { return segments_.empty() ? 0 : segments_.back().bytes; }
 
-  // Makes room for `bytes` more in the newest segment, which always stays, and notes the outcome in `progress`.
+  // Makes room for `bytes` more in the newest segment, which always stays, and notes the outcome in
+  // `progress`.
   std::vector<PruneStep> MakeRoom(uint64_t bytes, std::span<const Incident> incidents, Progress& progress);
 
   // Someone else has removed them all.

@@ -28,7 +28,8 @@ class Ring {
 
   RingHeader& header() const { return *static_cast<RingHeader*>(mapping_); }
   std::span<uint64_t> words() const {
-    return {static_cast<uint64_t*>(mapping_) + kRingHeaderBytes / sizeof(uint64_t), bytes_ / sizeof(uint64_t)};
+    return {static_cast<uint64_t*>(mapping_) + kRingHeaderBytes / sizeof(uint64_t),
+            bytes_ / sizeof(uint64_t)};
   }
 
   std::atomic<bool> has_file{false};

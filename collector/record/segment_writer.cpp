@@ -91,7 +91,8 @@ void SegmentWriter::Append(std::string definitions, std::span<const Event> event
   constexpr uint64_t kFrameOverhead = 256;
   std::string records = std::move(definitions);
   EncodeEvents(events, records);
-  const uint64_t most_bytes = records.size() + kFrameOverhead + progress_.ring_positions.size() * kMaxVarintBytes;
+  const uint64_t most_bytes =
+      records.size() + kFrameOverhead + progress_.ring_positions.size() * kMaxVarintBytes;
   for (const PruneStep& step : retention_.MakeRoom(most_bytes, ledger_.state().incidents, progress_)) {
     prunes_.push_back(step);
   }

@@ -35,9 +35,9 @@ const char* UnsafeFileSystemForRings(const std::string& path) {
   // Network file systems stall page faults. Those that copy on write need new space for each store to a
   // clean page, however much was reserved, and raise SIGBUS without it.
   constexpr std::pair<uint32_t, const char*> kUnsafe[] = {
-      {0x6969, "NFS"},        {0x0bd00bd0, "Lustre"}, {0x47504653, "GPFS"},  {0x19830326, "BeeGFS"},
-      {0x00c36400, "CephFS"}, {0xff534d42, "CIFS"},   {0xfe534d42, "SMB"},   {0x65735546, "FUSE"},
-      {0x18031977, "WekaFS"}, {0xaad7aaea, "PanFS"},  {0x5346414f, "AFS"},   {0x01021997, "9P"},
+      {0x6969, "NFS"},        {0x0bd00bd0, "Lustre"}, {0x47504653, "GPFS"},    {0x19830326, "BeeGFS"},
+      {0x00c36400, "CephFS"}, {0xff534d42, "CIFS"},   {0xfe534d42, "SMB"},     {0x65735546, "FUSE"},
+      {0x18031977, "WekaFS"}, {0xaad7aaea, "PanFS"},  {0x5346414f, "AFS"},     {0x01021997, "9P"},
       {0x9123683e, "Btrfs"},  {0x2fc12fc1, "ZFS"},    {0xca451a4e, "bcachefs"}};
   struct statfs status {};
   if (statfs(path.c_str(), &status) != 0) return nullptr;
@@ -67,7 +67,8 @@ int Storage::Restore(bool& was_removed) {
 }
 
 int Storage::WriteProcessFile(const ProcessFile& process) const {
-  return folder_.path().empty() ? ENOENT : WriteFile(folder_.ProcessPath(), EncodeProcessFile(process), O_CREAT);
+  return folder_.path().empty() ? ENOENT
+                                : WriteFile(folder_.ProcessPath(), EncodeProcessFile(process), O_CREAT);
 }
 
 int Storage::CreateSegment(uint64_t number, std::string_view bytes) const {
@@ -133,7 +134,8 @@ std::unique_ptr<Ring> Storage::CreateRing(uint64_t index, size_t bytes) {
   errno = folder_.path().empty() ? ENOENT : MakeRingFolder();
   if (errno != 0) return nullptr;
   std::unique_ptr<Ring> ring = Ring::InFile(folder_.RingPath(index), index, bytes);
-  return ring || bytes == kMinRingBytes ? std::move(ring) : Ring::InFile(folder_.RingPath(index), index, kMinRingBytes);
+  return ring || bytes == kMinRingBytes ? std::move(ring)
+                                        : Ring::InFile(folder_.RingPath(index), index, kMinRingBytes);
 }
 
 }  // namespace vramtrace

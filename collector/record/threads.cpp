@@ -28,7 +28,8 @@ void Signal::Wait(uint32_t seen, uint64_t timeout_us) const {
   syscall(SYS_futex, &count_, FUTEX_WAIT_PRIVATE, seen, &timeout, nullptr, 0);
 }
 
-bool Signal::WaitUntil(const std::function<bool()>& done, const std::function<uint64_t()>& deadline_us) const {
+bool Signal::WaitUntil(const std::function<bool()>& done,
+                       const std::function<uint64_t()>& deadline_us) const {
   for (;;) {
     const uint32_t seen = Read();
     if (done()) return true;

@@ -8,8 +8,8 @@ namespace {
 constexpr uint16_t kSiteFlags = flag::kRuntimeOnly | flag::kEstimated | flag::kDuringCapture |
                                 flag::kBorrowed | flag::kArena | flag::kUnbacked;
 constexpr size_t kMaxDeadSites = 8192;
-// Native allocations this far apart are not one burst, even with no range or free between them.
-constexpr uint64_t kPassGapUs = 10'000;
+// A loop with no range and no free in it has only the clock to tell its passes apart.
+constexpr uint64_t kLongestPassUs = 20'000;
 
 uint64_t SiteId(int16_t device, Kind kind, uint16_t flags, uint64_t group, uint64_t library, uint64_t path) {
   const uint64_t traits = uint64_t{static_cast<uint16_t>(device)} << 32 | KindIndex(kind) << 16 | flags;
@@ -44,32 +44,36 @@ Site& Accounts::SiteFor(const Event& origin, const Stack* stack) {
   const uint64_t path = range != nullptr ? range->path : 0;
   const uint16_t flags = origin.flags & kSiteFlags;
   const int16_t device = AccountOf(origin);
-  const uint64_t id = stack != nullptr ? SiteId(device, origin.kind, flags, stack->group, stack->library, path)
-                                       : SiteId(device, origin.kind, flags, 0, 0, path);
+  const uint64_t id = stack != nullptr
+                          ? SiteId(device, origin.kind, flags, stack->group, stack->library, path)
+                          : SiteId(device, origin.kind, flags, 0, 0, path);
   auto site = state_.sites.find(id);
   if (site == state_.sites.end()) {
-    site = state_.sites.emplace(id, Site{id, device, origin.kind, flags, origin.api, origin.stack, path}).first;
+    site =
+        state_.sites.emplace(id, Site{id, device, origin.kind, flags, origin.api, origin.stack, path}).first;
   }
   return site.value();
 }
 
 void Accounts::TrackPass(Site& site, const Event& origin, const Stack* stack, ThreadState& thread) {
   uint64_t key = 0;
-  bool paused = false;
+  bool goes_by_clock = false;
   if ((origin.flags & flag::kBorrowed) != 0) {
     key = origin.extra;  // The number of the backward() call.
   } else if (stack != nullptr && stack->entry != 0) {
     thread.entries += thread.entry != stack->entry ? 1 : 0;
     thread.entry = stack->entry;
     // Inside PyTorch one line runs once per layer, under ranges and between frees, in a single step.
-    key = Mix(Mix(thread.id, thread.entries), stack->entry == stack->group ? origin.range : 0);
+    goes_by_clock = stack->entry == stack->group;
+    key = Mix(Mix(thread.id, thread.entries), goes_by_clock ? origin.range : 0);
   } else {
     key = Mix(Mix(thread.id, thread.frees), origin.range);
-    paused = origin.time_us - origin.duration_us >= site.last_us + kPassGapUs;
+    goes_by_clock = true;
   }
-  if (key != site.pass_key || paused || site.growth.passes == 0) {
+  const bool is_step = key != site.pass_key || site.growth.passes == 0;
+  if (is_step || (goes_by_clock && origin.time_us >= site.growth.pass_us + kLongestPassUs)) {
     site.pass_key = key;
-    site.growth.BeginPass(site.live_bytes, {origin.time_us, Device(site.device).totals.allocations});
+    site.growth.BeginPass(site.Amount(), {origin.time_us, Device(site.device).totals.allocations}, is_step);
   }
 }
 
@@ -161,12 +165,14 @@ void Accounts::ObserveReserve(const Event& reading) {
   pool.shrinks += reading.size < pool.observed_bytes ? 1 : 0;
   pool.observed_bytes = reading.size;
   pool.release_threshold = reading.extra;
+  pool.destroyed = (reading.flags & flag::kRelease) != 0;
   device.totals.live_bytes += pool.ReservedBytes();
   Touch(device);
 }
 
 void Accounts::Touch(DeviceState& device) {
-  if (std::find(unsettled_.begin(), unsettled_.end(), &device) == unsettled_.end()) unsettled_.push_back(&device);
+  if (std::find(unsettled_.begin(), unsettled_.end(), &device) == unsettled_.end())
+    unsettled_.push_back(&device);
 }
 
 void Accounts::Settle(const Event& event) {
@@ -177,7 +183,8 @@ void Accounts::Settle(const Event& event) {
     };
     Peak& physical = device->peaks[kPhysicalPeak];
     // A peak set by a new segment is better described once the tensor that needed it is there.
-    if (totals.live_bytes > physical.live_bytes || (arena_claimed_ && totals.live_bytes == physical.live_bytes)) {
+    if (totals.live_bytes > physical.live_bytes ||
+        (arena_claimed_ && totals.live_bytes == physical.live_bytes)) {
       move_peak(physical);
     }
     // Until a tensor claims it, a framework's new segment would pass for memory in use.

@@ -39,7 +39,8 @@ std::string EncodeSegmentStart(const ProcessInfo& process, const Ledger& ledger,
     put(RecordType::kThreadState, thread);
     for (const Block& block : thread.undo) put(RecordType::kUndoBlock, UndoBlock{thread.id, block});
   }
-  for (const auto& [instance, range] : state.open_ranges) put(RecordType::kOpenRange, OpenRange{instance, range});
+  for (const auto& [instance, range] : state.open_ranges)
+    put(RecordType::kOpenRange, OpenRange{instance, range});
   for (const Incident& incident : state.incidents) put(RecordType::kIncident, incident);
   for (const auto& [key, sample] : state.samples) put(RecordType::kSampleTotals, sample);
   put(RecordType::kAuditTotals, state.audit);

@@ -82,7 +82,14 @@ struct DeviceInfo {
   std::string uuid;
   std::string name;
   uint64_t total_bytes = 0;  // 0: unknown.
-  auto Wire() { return std::tie(ordinal, uuid, name, total_bytes); }
+  uint64_t limit_bytes = 0;  // 0: none.
+  int compute_major = 0;
+  int compute_minor = 0;
+  int cuda_version = 0;  // The newest that the driver supports.
+  auto Wire() {
+    return std::tie(ordinal, uuid, name, total_bytes, limit_bytes, compute_major, compute_minor,
+                    cuda_version);
+  }
 };
 
 // Something that the reader of a report should know about the recording itself, such as a gap in it.

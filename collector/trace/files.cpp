@@ -21,7 +21,8 @@ Descriptor::~Descriptor() {
 
 bool Descriptor::ReadAt(uint64_t offset, void* bytes, size_t size) const {
   for (size_t done = 0; done < size;) {
-    const ssize_t got = pread(fd_, static_cast<char*>(bytes) + done, size - done, static_cast<off_t>(offset + done));
+    const ssize_t got =
+        pread(fd_, static_cast<char*>(bytes) + done, size - done, static_cast<off_t>(offset + done));
     if (got == 0 || (got < 0 && errno != EINTR)) return false;
     done += std::max<ssize_t>(got, 0);
   }

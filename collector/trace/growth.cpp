@@ -13,11 +13,13 @@ uint64_t Since(uint64_t earlier, uint64_t later) { return later > earlier ? late
 
 }  // namespace
 
-void Growth::BeginPass(uint64_t carried_bytes, Moment now) {
+void Growth::BeginPass(uint64_t carried_bytes, Moment now, bool is_step) {
   ++passes;
+  steps += is_step ? 1 : 0;
+  pass_us = now.time_us;
   // A site that gives back half of what it had is a cache or a queue, and starts afresh.
   if (passes == 1 || carried_bytes < floor_bytes / 2 || carried_bytes == 0) {
-    *this = {passes, 0, carried_bytes, carried_bytes, passes, passes, 0, now, now, {}};
+    *this = {passes, steps, pass_us, 0, carried_bytes, carried_bytes, passes, passes, 0, now, now, {}};
   } else if (carried_bytes > floor_bytes) {
     longest_gap_passes = std::max(longest_gap_passes, passes - rise_pass);
     longest_gap.time_us = std::max(longest_gap.time_us, Since(rise.time_us, now.time_us));

@@ -18,6 +18,8 @@ struct Moment {
 
 struct Growth {
   uint64_t passes = 0;
+  uint64_t steps = 0;  // The passes that the program itself set apart, not just the clock.
+  uint64_t pass_us = 0;
   uint64_t rises = 0;
   uint64_t base_bytes = 0;   // Carried over before the first rise.
   uint64_t floor_bytes = 0;  // Carried over at the latest.
@@ -28,11 +30,11 @@ struct Growth {
   Moment rise;
   Moment longest_gap;
   auto Wire() {
-    return std::tie(passes, rises, base_bytes, floor_bytes, base_pass, rise_pass, longest_gap_passes, base, rise,
-                    longest_gap);
+    return std::tie(passes, steps, pass_us, rises, base_bytes, floor_bytes, base_pass, rise_pass,
+                    longest_gap_passes, base, rise, longest_gap);
   }
 
-  void BeginPass(uint64_t carried_bytes, Moment now);
+  void BeginPass(uint64_t carried_bytes, Moment now, bool is_step);
 
   // Whether the next rise is not yet overdue, going by the gaps between the earlier ones.
   bool IsRecent(Moment now, uint64_t run_us) const;

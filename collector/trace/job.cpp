@@ -31,7 +31,7 @@ constexpr const char* kJobVariables[] = {"VRAMTRACE_JOB", "TORCHELASTIC_RUN_ID",
 constexpr const char* kRestartVariables[] = {"TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"};
 constexpr const char* kOtherVariables[] = {
     "SLURM_STEP_ID",      "SLURM_ARRAY_TASK_ID",     "CUDA_VISIBLE_DEVICES", "CUDA_MODULE_LOADING",
-    "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "LD_PRELOAD"};
+    "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "LD_PRELOAD",           "VRAMTRACE_RUN"};
 
 constexpr size_t kMaxValueBytes = 1024;
 
@@ -46,7 +46,8 @@ std::vector<Variable> RecordedEnvironment() {
   std::vector<Variable> variables;
   const auto add = [&](const char* name) {
     const char* value = *name != 0 ? std::getenv(name) : nullptr;
-    if (value != nullptr && *value != 0) variables.push_back({name, std::string(value).substr(0, kMaxValueBytes)});
+    if (value != nullptr && *value != 0)
+      variables.push_back({name, std::string(value).substr(0, kMaxValueBytes)});
   };
   for (const Launcher& launcher : kLaunchers) {
     for (const char* name : {launcher.rank, launcher.local_rank, launcher.world_size}) add(name);

@@ -21,12 +21,15 @@ void AddNumbered(const std::string& folder, std::string_view prefix, std::string
   for (const std::string& name : ListDirectory(folder)) {
     if (!name.starts_with(prefix)) continue;
     uint64_t number = 0;
-    const auto [rest, error] = std::from_chars(name.data() + prefix.size(), name.data() + name.size(), number);
+    const auto [rest, error] =
+        std::from_chars(name.data() + prefix.size(), name.data() + name.size(), number);
     if (error == std::errc() && rest == suffix) files.push_back({number, (folder + '/').append(name)});
   }
-  std::stable_sort(files.begin(), files.end(), [](const auto& a, const auto& b) { return a.number < b.number; });
+  std::stable_sort(files.begin(), files.end(),
+                   [](const auto& a, const auto& b) { return a.number < b.number; });
   // A segment that moved between two listings shows in both.
-  files.erase(std::unique(files.begin(), files.end(), [](const auto& a, const auto& b) { return a.number == b.number; }),
+  files.erase(std::unique(files.begin(), files.end(),
+                          [](const auto& a, const auto& b) { return a.number == b.number; }),
               files.end());
 }
 

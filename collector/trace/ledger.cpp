@@ -116,7 +116,7 @@ void Ledger::Allocate(const Event& event) {
     End(event.kind, BlockKey(event), event);
   }
   Block block{event};
-  if (event.kind == Kind::kTensor && !ClaimArena(event)) block.origin.flags |= flag::kUnbacked;
+  if (event.kind == Kind::kTensor && !ClaimArena(block.origin)) block.origin.flags |= flag::kUnbacked;
   if (traits.space == Kind::kVmm) block.references = 0;
   accounts_.Open(block, Thread(event.thread));
   Insert(block);
@@ -236,12 +236,13 @@ void Ledger::Restore(LedgerState state) {
 void Ledger::Collect(IdSet pinned) {
   accounts_.MergeDeadSites();
   for (auto pool = state_.pools.begin(); pool != state_.pools.end();) {
-    const bool destroyed = pool->second.ReservedBytes() == 0 && Find(Kind::kPool, pool->first) == nullptr &&
-                           state_.pools.size() > kMaxDevices;
-    pool = destroyed ? state_.pools.erase(pool) : std::next(pool);
+    const bool gone = pool->second.destroyed && pool->second.used_bytes == 0;
+    pool = gone ? state_.pools.erase(pool) : std::next(pool);
   }
 
-  const auto keep_event = [&](const Event& event) { pinned.insert({event.stack, event.range, event.thread}); };
+  const auto keep_event = [&](const Event& event) {
+    pinned.insert({event.stack, event.range, event.thread});
+  };
   const auto keep_site = [&](const Site& site) { pinned.insert({site.stack, site.path, site.thread}); };
   keep_event(state_.counters.slowest_call);
   for (const IdMap<Block>& blocks : state_.blocks) {

@@ -1,5 +1,5 @@
-// The one place where events become totals. The recorder runs it to write checkpoints, and the tool to report.
-// It accepts any events in any state: a damaged trace gives wrong numbers, never a crash.
+// The one place where events become totals. The recorder runs it to write checkpoints, and the tool to
+// report. It accepts any events in any state: a damaged trace gives wrong numbers, never a crash.
 #pragma once
 
 #include <map>
@@ -68,7 +68,7 @@ class Ledger {
   void Unmap(const Event& event);
   void Retain(const Event& event);
   void Export(const Event& event);
-  bool ClaimArena(const Event& tensor);
+  bool ClaimArena(Event& tensor);
   void DropTensorsWithoutArena(const Event& cause);
   void IndexExtent(const Block& block);
   void IndexAllExtents();

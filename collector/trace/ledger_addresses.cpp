@@ -99,13 +99,14 @@ const Block* Ledger::MemoryOf(uint64_t address, const Extent& extent) const {
 }
 
 // Marks the blocks under a tensor as a framework's cache. Returns whether there are any.
-bool Ledger::ClaimArena(const Event& tensor) {
+bool Ledger::ClaimArena(Event& tensor) {
   if (!std::exchange(places_tensors_, true)) IndexAllExtents();
   bool backed = false;
   for (auto extent = ExtentAt(tensor.address);
        extent != extents_.end() && extent->first < tensor.address + tensor.size; ++extent) {
     auto* memory = const_cast<Block*>(MemoryOf(extent->first, extent->second));
-    if (memory == nullptr || memory->origin.device != tensor.device) continue;
+    if (memory == nullptr) continue;
+    tensor.device = memory->origin.device;
     if ((memory->origin.flags & flag::kArena) == 0) accounts_.AddFlags(*memory, flag::kArena);
     backed = true;
   }
@@ -140,7 +141,8 @@ CacheLayout Ledger::CacheLayoutOf(int16_t device) const {
       continue;
     }
     const bool is_mapping = extent.space == Kind::kMapping;
-    if (!is_mapping || !after_mapping || segments.back().end != address) segments.push_back({address, address});
+    if (!is_mapping || !after_mapping || segments.back().end != address)
+      segments.push_back({address, address});
     segments.back().end += extent.size;
     layout.reserved_bytes += extent.size;
     after_mapping = is_mapping;

@@ -30,9 +30,10 @@ void Ledger::Fail(const Event& event) {
   if (from_driver && event.device >= 0 && event.device < kMaxDevices) {
     ++accounts_.Device(event.device).totals.failures;
   }
-  auto incident = std::find_if(state_.incidents.rbegin(), state_.incidents.rend(), [&](const Incident& other) {
-    return other.open && other.last.thread == event.thread && other.last.device == event.device;
-  });
+  auto incident =
+      std::find_if(state_.incidents.rbegin(), state_.incidents.rend(), [&](const Incident& other) {
+        return other.open && other.last.thread == event.thread && other.last.device == event.device;
+      });
   if (incident == state_.incidents.rend()) {
     state_.incidents.emplace_back().first = event;
     incident = state_.incidents.rbegin();
@@ -77,8 +78,8 @@ void Ledger::Succeed(const Event& event) {
     } else if (event.kind == failure.kind ? same_device || !takes_device_memory
                                           : same_device && takes_device_memory) {
       // A pitched or array request can come out larger than it was asked for.
-      const bool same_request = event.size == failure.size || (event.kind == Kind::kPitched &&
-                                                               event.extra == failure.size);
+      const bool same_request =
+          event.size == failure.size || (event.kind == Kind::kPitched && event.extra == failure.size);
       if (same_request && event.kind != Kind::kTensor) recover();
       incident.open = false;
     }
@@ -95,7 +96,7 @@ void Ledger::Snapshot(Incident& incident) {
   incident.sites.clear();
   for (const auto& [id, site] : state_.sites) {
     if (site.device == device && site.allocations > site.live_count && IsHolder(site.kind, site.flags)) {
-      incident.steps = std::max(incident.steps, site.growth.passes);
+      incident.steps = std::max(incident.steps, site.growth.steps);
     }
     if (site.live_count != 0 && (site.device == device || site.device == kNoDevice)) {
       incident.sites.push_back(site);
@@ -126,7 +127,8 @@ void Ledger::BoundIncidents() {
     fatal += incidents[i].recovered ? 0 : 1;
     if (incidents[i].recovered ? i > 0 : fatal > kProtectedIncidents) expendable.push_back(i);
   }
-  std::stable_partition(expendable.begin(), expendable.end(), [&](size_t i) { return incidents[i].recovered; });
+  std::stable_partition(expendable.begin(), expendable.end(),
+                        [&](size_t i) { return incidents[i].recovered; });
 
   size_t sites = 0;
   for (const Incident& incident : incidents) sites += incident.sites.size();

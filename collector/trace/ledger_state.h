@@ -71,8 +71,12 @@ struct Site {
                     allocated_bytes, last_us, pass_key, growth, shares);
   }
 
+  // What its growth is measured in: things with no size are counted.
+  uint64_t Amount() const { return allocated_bytes != 0 ? live_bytes : live_count; }
+
   PeakShare ShareAt(PeakKind which, const Peak& peak) const {
-    return shares[which].number == peak.number ? shares[which] : PeakShare{peak.number, live_bytes, live_count};
+    return shares[which].number == peak.number ? shares[which]
+                                               : PeakShare{peak.number, live_bytes, live_count};
   }
 };
 
@@ -96,15 +100,20 @@ struct PoolState {
   uint64_t observed_bytes = 0;
   uint64_t release_threshold = 0;
   uint64_t shrinks = 0;
-  auto Wire() { return std::tie(id, device, kind, used_bytes, observed_bytes, release_threshold, shrinks); }
+  bool destroyed = false;  // It can no longer be read, and its reserve goes with its last block.
+  auto Wire() {
+    return std::tie(id, device, kind, used_bytes, observed_bytes, release_threshold, shrinks, destroyed);
+  }
 
   // A reading can lag behind the blocks that prove it too low.
-  uint64_t ReservedBytes() const { return std::max(used_bytes, observed_bytes); }
+  uint64_t ReservedBytes() const {
+    return destroyed && used_bytes == 0 ? 0 : std::max(used_bytes, observed_bytes);
+  }
 };
 
 struct DeviceTotals {
-  uint64_t live_bytes = 0;  // Physical.
-  uint64_t used_bytes = 0;  // By holders.
+  uint64_t live_bytes = 0;   // Physical.
+  uint64_t used_bytes = 0;   // By holders.
   uint64_t allocations = 0;  // Of every kind.
   uint64_t failures = 0;
   uint64_t recovered_incidents = 0;
@@ -206,8 +215,8 @@ struct Incident {
   CacheLayout cache;
   std::vector<SampleTotals> samples;
   auto Wire() {
-    return std::tie(first, last, requested_bytes, driver_failures, open, recovered, awaits_tensor, totals, steps,
-                    sites, pools, cache, samples);
+    return std::tie(first, last, requested_bytes, driver_failures, open, recovered, awaits_tensor, totals,
+                    steps, sites, pools, cache, samples);
   }
 };
 
@@ -230,8 +239,8 @@ struct AuditTotals {
   uint64_t pool_peak_bytes = 0;
   bool overflowed = false;
   auto Wire() {
-    return std::tie(active, allocations, releases, static_variables, static_bytes, pool_records, pool_peak_bytes,
-                    overflowed);
+    return std::tie(active, allocations, releases, static_variables, static_bytes, pool_records,
+                    pool_peak_bytes, overflowed);
   }
 };
 
@@ -244,7 +253,8 @@ struct Counters {
   uint64_t slow_calls = 0;
   Event slowest_call;
   auto Wire() {
-    return std::tie(first_us, last_us, unknown_frees, runtime_only_calls, incidents, slow_calls, slowest_call);
+    return std::tie(first_us, last_us, unknown_frees, runtime_only_calls, incidents, slow_calls,
+                    slowest_call);
   }
 };
 

@@ -201,8 +201,8 @@ class Reader {
     const uint64_t unread = Excess(progress->events, before.events + count);
     if (unread != 0) {
       // Events from before the retained segments are in no count of losses, but their checkpoint is gone.
-      Lose(read_a_frame_ ? unread : 0, "events before a point in segment " + std::to_string(progress->segment) +
-                                           " are missing");
+      Lose(read_a_frame_ ? unread : 0,
+           "events before a point in segment " + std::to_string(progress->segment) + " are missing");
       in_step_ = false;
     }
     recording_.progress = *progress;
@@ -246,7 +246,8 @@ class Reader {
     uint64_t dropped_events = 0;
     for (const RingCopy& ring : remains_.rings) {
       progress.ring_positions.resize(std::max<size_t>(progress.ring_positions.size(), ring.index + 1));
-      cursors.push_back({ring.words, std::max(progress.ring_positions[ring.index], ring.released), ring.head});
+      cursors.push_back(
+          {ring.words, std::max(progress.ring_positions[ring.index], ring.released), ring.head});
       released_events += ring.released_events;
       dropped_events += ring.dropped_events;
       progress.exited = progress.exited || ring.exited;
@@ -279,7 +280,8 @@ class Reader {
       if (observer_ != nullptr) observer_->OnRingBatch(recording_, definitions, events_);
     }
     for (size_t i = 0; i < cursors.size(); ++i) {
-      if (cursors[i].damaged) remains_.damaged.push_back(recording_.source.folder.RingPath(remains_.rings[i].index));
+      if (cursors[i].damaged)
+        remains_.damaged.push_back(recording_.source.folder.RingPath(remains_.rings[i].index));
     }
     recording_.rings_whole = recording_.rings_whole && remains_.damaged.empty();
     for (const std::string& path : remains_.damaged) Damage(path.substr(path.rfind('/') + 1) + " is damaged");
@@ -322,10 +324,13 @@ class Reader {
     if (exited || running_) return;
     if (remains_.rings.size() + remains_.damaged.size() < state.ring_files) {
       recording_.rings_whole = false;
-      Damage("the rings with the last events are not here; if they are on local storage, run `vramtrace "
-             "recover` on " + recording_.info.host);
+      Damage(
+          "the rings with the last events are not here; if they are on local storage, run `vramtrace "
+          "recover` on " +
+          recording_.info.host);
     }
-    if (state.memory_rings != 0) Damage("the last events of some threads had no file and died with the process" + reason);
+    if (state.memory_rings != 0)
+      Damage("the last events of some threads had no file and died with the process" + reason);
   }
 
   [[noreturn]] void RefuseUnreadable() const {
@@ -334,14 +339,16 @@ class Reader {
     const auto process = ReadFile(source.folder.ProcessPath(), kMaxFrameBytes);
     if (process && CheckFileHeader(*process, FileType::kProcess) == HeaderCheck::kTooNew) RefuseNewer(path);
     throw TraceError(path + ": " +
-                     (first_error_ != 0 && first_error_ != EINVAL ? ErrorText(first_error_)
-                                                                  : "not a vramtrace trace, or nothing in it is intact"));
+                     (first_error_ != 0 && first_error_ != EINVAL
+                          ? ErrorText(first_error_)
+                          : "not a vramtrace trace, or nothing in it is intact"));
   }
 
   void Say(std::string kind, std::string message) {
     Note note{std::move(kind), std::move(message), true};
     std::vector<Note>& problems = recording_.problems;
-    if (problems.size() < kMaxProblems && std::find(problems.begin(), problems.end(), note) == problems.end()) {
+    if (problems.size() < kMaxProblems &&
+        std::find(problems.begin(), problems.end(), note) == problems.end()) {
       problems.push_back(std::move(note));
     }
   }

@@ -45,6 +45,11 @@ struct Recording {
   std::unique_ptr<Ledger> ledger = std::make_unique<Ledger>();
 
   uint64_t WallUs(uint64_t time_us) const { return time_us - info.start_us + info.start_wall_us; }
+  // The last sign of life.
+  uint64_t EndUs() const {
+    const uint64_t heartbeat_us = source.only_segment.empty() ? state.heartbeat_us : 0;
+    return std::max({info.start_us, ledger->state().counters.last_us, heartbeat_us});
+  }
 };
 
 class ReplayObserver {

@@ -22,7 +22,8 @@ SegmentFile::SegmentFile(const NumberedFile& source) : file(source) {
   // Frames prove themselves, so a damaged file header loses nothing.
   scan = ScanFrames(bytes);
   size_t offset = sizeof(FileHeader);
-  for (size_t i = 0; i < scan.frames.size() && scan.frames[i].offset == offset; offset = scan.frames[i++].end) {
+  for (size_t i = 0; i < scan.frames.size() && scan.frames[i].offset == offset;
+       offset = scan.frames[i++].end) {
     if (scan.frames[i].type == FrameType::kCheckpointEnd) checkpoint_frames = i + 1;
     if (scan.frames[i].type != FrameType::kCheckpointPart) break;
   }

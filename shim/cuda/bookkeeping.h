@@ -1,0 +1,49 @@
+// What the handlers do before and after the real call, where that needs the session's tables.
+// None of these throws, changes errno, or does anything while there is no session.
+#pragma once
+
+#include "shim/cuda/operation.h"
+
+namespace vramtrace {
+
+void AdjustForLimit(int device, size_t* free_bytes,
+                    size_t* total_bytes) noexcept;  // kNoDevice: the current one.
+Place CurrentPlace() noexcept;
+Place PlaceOnDevice(int device) noexcept;
+
+// Pools. A captured allocation or free only adds a node to a graph.
+bool IsCaptured(CUstream stream) noexcept;
+void PlaceInPool(Acquisition& allocation, CUmemoryPool pool, CUstream stream) noexcept;
+void ObservePoolOf(const Acquisition& allocation) noexcept;
+void ObservePool(CUmemoryPool pool) noexcept;
+void ObservePoolsAfterSync() noexcept;
+void ObserveGraphMemory(CUdevice device) noexcept;
+uint64_t LearnPool(CUmemoryPool pool, CUmemLocation location,
+                   CUmemAllocationType type) noexcept;  // Its id, or 0.
+void SetReleaseThreshold(CUmemoryPool pool, uint64_t bytes) noexcept;
+void* BeforePoolDestroy(CUmemoryPool pool) noexcept;
+void AfterPoolDestroy(Api api, void* hidden, CUmemoryPool pool, int result) noexcept;
+
+void RecordArrayMappings(Api api, const CUarrayMapInfo* mappings, unsigned count) noexcept;
+void RecordExport(Api api, Kind kind, uint64_t address, uint64_t digest) noexcept;
+
+// Capture and graphs.
+void BeforeBeginCapture(Acquisition& capture) noexcept;
+void AfterBeginCapture(Acquisition& capture, CUstream stream, int result) noexcept;
+void AfterEndCapture(Api api, CUstream stream, bool stream_is_gone) noexcept;
+void ExpectMemoryNodes() noexcept;
+void InspectGraph(CUgraphExec executable, CUgraph graph) noexcept;
+void ForgetGraph(CUgraphExec executable) noexcept;
+void AfterGraphUpload(CUgraphExec executable) noexcept;
+void AfterGraphLaunch(Api api, CUgraphExec executable, CUstream stream) noexcept;
+
+// Contexts.
+void CommitContext(Acquisition& context, const void* handle, bool is_primary) noexcept;
+Place PlaceOfContext(const void* handle) noexcept;
+void ForgetContext(const void* handle) noexcept;
+void NoteContext(const void* handle, Place place) noexcept;
+uint64_t UnseenCurrentContext() noexcept;  // 0 if we saw the current context being made.
+void AfterContextEnd(uint64_t context) noexcept;
+void AfterPrimaryRelease(Release& release, CUdevice device) noexcept;
+
+}  // namespace vramtrace

@@ -1,0 +1,90 @@
+#include "shim/cuda/contexts.h"
+
+#include "shim/session_state.h"
+#include "shim/thread_context.h"
+
+namespace vramtrace {
+namespace {
+
+// As nvidia-smi shows it.
+std::string FormatUuid(const CUuuid& uuid) {
+  constexpr std::string_view kHex = "0123456789abcdef";
+  std::string text = "GPU";
+  for (size_t i = 0; i < sizeof(uuid.bytes); ++i) {
+    if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text.push_back('-');
+    const auto byte = static_cast<uint8_t>(uuid.bytes[i]);
+    text.append({kHex[byte >> 4], kHex[byte & 15]});
+  }
+  return text;
+}
+
+}  // namespace
+
+Place Contexts::Of(const void* handle) {
+  const Entry* entry = table_.Find(handle);
+  if (entry == nullptr) return {reinterpret_cast<uintptr_t>(handle), kNoDevice};
+  return {entry->context.load(std::memory_order_relaxed), entry->device.load(std::memory_order_relaxed)};
+}
+
+Place Contexts::Current() {
+  CUcontext handle = nullptr;
+  session_.driver.current_context(&handle);
+  Place place = Of(handle);
+  CUdevice device = 0;
+  // A context that was made by a route that we do not see.
+  if (place.device == kNoDevice && handle != nullptr && session_.driver.current_device(&device)) {
+    place.device = static_cast<int16_t>(device);
+    Introduce(device);
+  }
+  return place;
+}
+
+Place Contexts::OfStream(CUstream stream) {
+  CUcontext handle = nullptr;
+  const bool is_implicit = stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+  const Place place = !is_implicit && session_.driver.stream_context(stream, &handle) ? Of(handle) : Place{};
+  return place.device != kNoDevice ? place : Current();
+}
+
+void Contexts::Add(const void* handle, Place place) {
+  Introduce(place.device);
+  const auto fill = [&](Entry& entry) {
+    entry.context = place.context;
+    entry.device = place.device;
+  };
+  if (Entry* known = table_.Find(handle)) return fill(*known);
+  table_.Add(handle, fill);
+}
+
+void Contexts::Remove(const void* handle) {
+  while (Entry* entry = table_.Find(handle)) entry->handle = nullptr;
+}
+
+uint64_t Contexts::TotalBytes(int device) {
+  if (!IsDevice(device)) return 0;
+  size_t bytes = devices_[device].total_bytes.load(std::memory_order_relaxed);
+  if (bytes == 0 && session_.driver.device_total(&bytes, device)) devices_[device].total_bytes = bytes;
+  return bytes;
+}
+
+void Contexts::Introduce(int device) {
+  if (!IsDevice(device) || devices_[device].introduced.load(std::memory_order_relaxed) ||
+      devices_[device].introduced.exchange(true)) {
+    return;
+  }
+  const Driver& driver = session_.driver;
+  DeviceInfo info{.ordinal = static_cast<int16_t>(device), .total_bytes = TotalBytes(device)};
+  CUuuid uuid{};
+  if (driver.device_uuid(&uuid, device)) info.uuid = FormatUuid(uuid);
+  char name[256]{};
+  if (driver.device_name(name, sizeof(name) - 1, device)) info.name = name;
+  driver.device_attribute(&info.compute_major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+  driver.device_attribute(&info.compute_minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+  driver.version(&info.cuda_version);
+  info.limit_bytes = session_.settings.limit.Of(info.total_bytes);
+  std::string records;
+  WireWriter(records).Record(RecordType::kDevice, info);
+  Define(session_, records);
+}
+
+}  // namespace vramtrace

@@ -1,0 +1,64 @@
+#include "shim/cuda/failure.h"
+
+#include "collector/trace/clock.h"
+#include "shim/cuda/api.h"
+#include "shim/harmless.h"
+#include "shim/session_state.h"
+#include "shim/thread_context.h"
+
+namespace vramtrace {
+namespace {
+
+constexpr uint64_t kFlushWaitUs = 100'000;
+// A program that probes for memory fails thousands of times, and must be neither slowed nor drowned out.
+constexpr uint64_t kTimeBetweenFlushesUs = 1'000'000;
+constexpr uint64_t kUnlimitedLines = 20;
+constexpr uint64_t kTimeBetweenLinesUs = 60'000'000;
+
+bool IsDue(std::atomic<uint64_t>& last_us, uint64_t interval_us) {
+  const uint64_t now_us = NowUs();
+  uint64_t last = last_us;
+  return (last == 0 || now_us >= last + interval_us) && last_us.compare_exchange_strong(last, now_us);
+}
+
+void AddFreeMemory(Session& session, Event& failure) {
+  size_t free_bytes = 0;
+  size_t total_bytes = 0;
+  if (session.captures.AnyOpen() || session.contexts.Current().device != failure.device) return;
+  const RelaxedMode relaxed(session.driver);
+  if (!session.driver.memory_info(&free_bytes, &total_bytes)) return;
+  failure.extra = free_bytes + 1;  // 0 is unknown.
+  failure.address = total_bytes;
+}
+
+std::string Describe(const Session& session, const Event& failure) {
+  std::string line = std::string("out of memory: ") + kApis[failure.api].name;
+  line += failure.size != 0 ? " could not get " + FormatBytes(failure.size) : " failed";
+  if (AccountOf(failure) != kNoDevice) line += " on GPU " + std::to_string(failure.device);
+  if ((failure.flags & flag::kRefused) != 0) line += ", past the set limit";
+  return line + "; see: vramtrace oom " + Printable(session.settings.dir);
+}
+
+}  // namespace
+
+void RecordFailure(Session& session, Event failure) noexcept {
+  Harmlessly([&] {
+    if (failure.device == kNoDevice) failure.device = session.contexts.Current().device;
+    session.contexts.Introduce(failure.device);
+    session.pools.ObserveAll();
+    AddFreeMemory(session, failure);
+    if (session.captures.AnyOpen()) failure.flags |= flag::kDuringCapture;
+    Record(session, failure, Detail::kRangeAndStack);
+
+    // The framework's own report ends an incident, whose first failure has had the line.
+    const bool is_first = !std::exchange(this_thread.failing, failure.type == EventType::kFailure);
+    if (is_first &&
+        (session.oom_lines++ < kUnlimitedLines || IsDue(session.last_oom_line_us, kTimeBetweenLinesUs))) {
+      session.last_oom_line_us = NowUs();
+      session.Print(Describe(session, failure));
+    }
+    if (IsDue(session.last_oom_flush_us, kTimeBetweenFlushesUs)) session.recorder->Flush(kFlushWaitUs);
+  });
+}
+
+}  // namespace vramtrace

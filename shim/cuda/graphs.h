@@ -1,0 +1,48 @@
+// What launching each graph does to memory. Its allocations come alive at every launch, not when captured.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "collector/trace/id_map.h"
+#include "shim/cuda/headers.h"
+
+namespace vramtrace {
+
+struct Session;
+
+struct GraphEffect {
+  struct Allocation {
+    uint64_t address;
+    uint64_t size;
+    int device;
+  };
+  std::vector<Allocation> kept;  // Allocated and not freed by the graph itself.
+  std::vector<uint64_t> freed;   // Allocated by an earlier launch.
+  std::vector<int> devices;      // Whose graph memory it draws on.
+};
+
+class Graphs {
+ public:
+  explicit Graphs(Session& session) : session_(session) {}
+
+  // Until then, no graph needs looking into and a launch costs one load.
+  void ExpectMemoryNodes() { may_have_memory_nodes_ = true; }
+
+  void Inspect(CUgraphExec executable, CUgraph graph);
+  void Forget(CUgraphExec executable);
+  // Null if it has no memory nodes.
+  std::shared_ptr<const GraphEffect> EffectOf(CUgraphExec executable);
+
+ private:
+  void Collect(CUgraph graph, GraphEffect& effect) const;
+
+  Session& session_;
+  std::atomic<bool> may_have_memory_nodes_{false};
+  std::mutex mutex_;
+  IdMap<std::shared_ptr<const GraphEffect>> effects_;
+};
+
+}  // namespace vramtrace

@@ -1,0 +1,322 @@
+// The handlers of the calls that take and give back memory. Each is called as handler(call, arguments...),
+// and serves every row of the hook table whose arguments fit it, the driver's and the runtime's alike. A
+// handler always calls the real function, and reads an output only after success and if it is not null.
+#pragma once
+
+#include "collector/trace/hash.h"
+#include "shim/cuda/array_size.h"
+#include "shim/cuda/bookkeeping.h"
+
+namespace vramtrace::handlers {
+
+template <class Function>
+struct Call;
+template <class Result, class... Arguments>
+struct Call<Result(Arguments...)> {
+  Api api;
+  Result (*real)(Arguments...);
+
+  Result IfAdmitted(Acquisition& acquisition, Arguments... arguments) const {
+    return acquisition.Admit() ? real(arguments...) : static_cast<Result>(kOutOfMemory);
+  }
+  // In a per-thread variant, the null stream is the thread's own.
+  CUstream Stream(CUstream stream) const {
+    return stream == nullptr && InfoOf(api).per_thread ? CU_STREAM_PER_THREAD : stream;
+  }
+};
+
+template <class T>
+uint64_t Word(T handle) {
+  if constexpr (std::is_pointer_v<T>) {
+    return reinterpret_cast<uintptr_t>(handle);
+  } else {
+    return static_cast<uint64_t>(handle);
+  }
+}
+
+template <class... T>
+auto Last(T... values) {
+  return std::get<sizeof...(T) - 1>(std::tuple(values...));
+}
+
+template <class T>
+uint64_t Digest(const T& shared) {
+  return HashBytes({reinterpret_cast<const char*>(&shared), sizeof(shared)});
+}
+
+inline uint64_t Times(uint64_t a, uint64_t b) {
+  uint64_t product = 0;
+  return __builtin_mul_overflow(a, b, &product) ? UINT64_MAX : product;
+}
+
+// Returns whether it recorded a new block.
+template <class Handle>
+bool Complete(Acquisition& acquisition, int result, const Handle* out) {
+  if (!acquisition.Succeeded(result)) return false;
+  // The runtime answers a request for 0 bytes with a null pointer.
+  if (out == nullptr || Word(*out) == 0) {
+    acquisition.Abandon();
+    return false;
+  }
+  acquisition.Commit(Word(*out));
+  return true;
+}
+
+inline constexpr auto OnlyFailures = [](auto call, auto... arguments) {
+  const auto result = call.real(arguments...);
+  if (static_cast<int>(result) == kOutOfMemory) [[unlikely]] {
+    RecordFailedCall(call.api);
+  }
+  return result;
+};
+
+template <Kind kind>
+inline constexpr auto Allocate = [](auto call, auto* out, size_t size, auto... rest) {
+  Acquisition allocation(call.api, kind, size);
+  const auto result = call.IfAdmitted(allocation, out, size, rest...);
+  Complete(allocation, result, out);
+  return result;
+};
+
+// Something whose size is unknown, or not ours to count.
+template <Kind kind>
+inline constexpr auto Create = [](auto call, auto* out, auto... rest) {
+  Acquisition creation(call.api, kind, 0);
+  const auto result = call.real(out, rest...);
+  Complete(creation, result, out);
+  return result;
+};
+
+template <Kind kind>
+inline constexpr auto Free = [](auto call, auto handle, auto... rest) {
+  Release release(call.api, {.address = Word(handle), .type = EventType::kFree, .kind = kind});
+  const auto result = call.real(handle, rest...);
+  release.Finish(result);
+  return result;
+};
+
+// The pitch is known only afterwards, so a limit is asked for rows of the usual alignment.
+inline uint64_t LikelyPitchedBytes(uint64_t width, uint64_t rows) {
+  constexpr uint64_t kUsualAlignment = 512;
+  return Times(Times(width / kUsualAlignment + (width % kUsualAlignment != 0 ? 1 : 0), kUsualAlignment),
+               rows);
+}
+
+inline constexpr auto AllocatePitched = [](auto call, auto* out, size_t* pitch, size_t width, size_t height,
+                                           auto... rest) {
+  Acquisition allocation(call.api, Kind::kPitched, LikelyPitchedBytes(width, height));
+  allocation.event.extra = allocation.event.size;
+  const auto result = call.IfAdmitted(allocation, out, pitch, width, height, rest...);
+  if (static_cast<int>(result) == kSuccess && pitch != nullptr) allocation.event.size = *pitch * height;
+  Complete(allocation, result, out);
+  return result;
+};
+
+inline constexpr auto Allocate3d = [](auto call, cudaPitchedPtr* out, cudaExtent extent) {
+  const uint64_t rows = Times(extent.height, extent.depth);
+  Acquisition allocation(call.api, Kind::kPitched, LikelyPitchedBytes(extent.width, rows));
+  allocation.event.extra = allocation.event.size;
+  const auto result = call.real(out, extent);
+  if (result == cudaSuccess && out != nullptr) allocation.event.size = out->pitch * rows;
+  Complete(allocation, result, out != nullptr ? &out->ptr : nullptr);
+  return result;
+};
+
+inline constexpr auto RegisterHost = [](auto call, void* address, size_t size, unsigned flags) {
+  Acquisition registration(call.api, Kind::kRegistered, size);
+  const auto result = call.IfAdmitted(registration, address, size, flags);
+  Complete(registration, result, &address);
+  return result;
+};
+
+inline constexpr auto GetInfo = [](auto call, size_t* free_bytes, size_t* total_bytes) {
+  const CUresult result = call.real(free_bytes, total_bytes);
+  if (result == CUDA_SUCCESS) AdjustForLimit(kNoDevice, free_bytes, total_bytes);
+  return result;
+};
+
+inline constexpr auto GetTotal = [](auto call, size_t* total_bytes, CUdevice device) {
+  const CUresult result = call.real(total_bytes, device);
+  if (result == CUDA_SUCCESS) AdjustForLimit(device, nullptr, total_bytes);
+  return result;
+};
+
+inline constexpr auto CreateArray = [](auto call, auto* out, auto... description) {
+  Acquisition allocation(call.api, Kind::kArray, ArrayBytes(description...));
+  allocation.event.flags = flag::kEstimated;
+  const auto result = call.IfAdmitted(allocation, out, description...);
+  Complete(allocation, result, out);
+  return result;
+};
+
+inline constexpr auto MapArrays = [](auto call, CUarrayMapInfo* mappings, unsigned count, CUstream stream) {
+  const CUresult result = OnlyFailures(call, mappings, count, stream);
+  if (result == CUDA_SUCCESS) RecordArrayMappings(call.api, mappings, count);
+  return result;
+};
+
+inline CUmemoryPool PoolAmong(CUstream) { return nullptr; }
+inline CUmemoryPool PoolAmong(CUmemoryPool pool, CUstream) { return pool; }
+
+inline constexpr auto AllocateAsync = [](auto call, auto* out, size_t size, auto... pool_and_stream) {
+  CUstream stream = call.Stream(Last(pool_and_stream...));
+  if (IsCaptured(stream)) {
+    return IsRuntime(call.api) ? call.real(out, size, pool_and_stream...)
+                               : OnlyFailures(call, out, size, pool_and_stream...);
+  }
+  Acquisition allocation(call.api, Kind::kPoolBlock, size);
+  allocation.event.stream = Word(stream);
+  // The runtime may have yet to make the context, and as a rule leaves the recording to the driver's hook.
+  if (!IsRuntime(call.api)) PlaceInPool(allocation, PoolAmong(pool_and_stream...), stream);
+  const auto result = call.IfAdmitted(allocation, out, size, pool_and_stream...);
+  if (!allocation.Succeeded(result)) return result;
+  if (allocation.event.pool == 0) PlaceInPool(allocation, PoolAmong(pool_and_stream...), stream);
+  if (out == nullptr || Word(*out) == 0) {
+    allocation.Abandon();
+    return result;
+  }
+  allocation.Commit(Word(*out));
+  ObservePoolOf(allocation);
+  return result;
+};
+
+inline constexpr auto FreeAsync = [](auto call, auto address, CUstream stream) {
+  if (IsCaptured(call.Stream(stream))) return call.real(address, stream);
+  Release release(call.api, {.address = Word(address),
+                             .stream = Word(call.Stream(stream)),
+                             .type = EventType::kFree,
+                             .kind = Kind::kPoolBlock});
+  const auto result = call.real(address, stream);
+  release.Finish(result);
+  return result;
+};
+
+inline constexpr auto CreatePool = [](auto call, CUmemoryPool* out, const CUmemPoolProps* properties) {
+  Acquisition creation(call.api, Kind::kPool, 0);
+  if (properties != nullptr && properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE) {
+    creation.At(PlaceOnDevice(properties->location.id));
+  }
+  const CUresult result = call.real(out, properties);
+  if (creation.Succeeded(result) && out != nullptr && properties != nullptr) {
+    creation.Commit(LearnPool(*out, properties->location, properties->allocType));
+  }
+  return result;
+};
+
+inline constexpr auto DestroyPool = [](auto call, CUmemoryPool pool) {
+  void* hidden = BeforePoolDestroy(pool);
+  const CUresult result = call.real(pool);
+  AfterPoolDestroy(call.api, hidden, pool, result);
+  return result;
+};
+
+inline constexpr auto TrimPool = [](auto call, CUmemoryPool pool, size_t bytes_to_keep) {
+  const auto result = call.real(pool, bytes_to_keep);
+  if (static_cast<int>(result) == kSuccess) ObservePool(pool);
+  return result;
+};
+
+inline constexpr auto SetPoolAttribute = [](auto call, CUmemoryPool pool, CUmemPool_attribute attribute,
+                                            void* value) {
+  const CUresult result = call.real(pool, attribute, value);
+  if (result == CUDA_SUCCESS && attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD && value != nullptr) {
+    SetReleaseThreshold(pool, *static_cast<const cuuint64_t*>(value));
+  }
+  return result;
+};
+
+inline void LearnPoolAt(CUmemoryPool pool, CUdevice device) {
+  LearnPool(pool, {CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ALLOCATION_TYPE_PINNED);
+}
+inline void LearnPoolAt(CUmemoryPool pool, const CUmemLocation* location, CUmemAllocationType type) {
+  if (location != nullptr) LearnPool(pool, *location, type);
+}
+
+// No query tells where a pool is, so that is noted as the program asks for it.
+inline constexpr auto GetPool = [](auto call, CUmemoryPool* out, auto... location) {
+  const CUresult result = OnlyFailures(call, out, location...);
+  if (result == CUDA_SUCCESS && out != nullptr) LearnPoolAt(*out, location...);
+  return result;
+};
+
+inline constexpr auto Synchronize = [](auto call, auto... arguments) {
+  const CUresult result = call.real(arguments...);
+  if (result == CUDA_SUCCESS) ObservePoolsAfterSync();
+  return result;
+};
+
+inline constexpr auto CreateMemory = [](auto call, CUmemGenericAllocationHandle* out, size_t size,
+                                        const CUmemAllocationProp* properties, unsigned long long flags) {
+  const bool on_device = properties != nullptr && properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+  Acquisition allocation(call.api, on_device ? Kind::kVmm : Kind::kHostVmm, size);
+  allocation.At(PlaceOnDevice(on_device ? properties->location.id : kNoDevice));
+  const CUresult result = call.IfAdmitted(allocation, out, size, properties, flags);
+  // Unlike a pointer, a handle may well be 0.
+  if (allocation.Succeeded(result)) out != nullptr ? allocation.Commit(*out) : allocation.Abandon();
+  return result;
+};
+
+inline constexpr auto Map = [](auto call, CUdeviceptr address, size_t size, size_t offset,
+                               CUmemGenericAllocationHandle handle, unsigned long long flags) {
+  Acquisition mapping(call.api, Kind::kMapping, size);
+  const CUresult result = call.real(address, size, offset, handle, flags);
+  if (mapping.Succeeded(result)) {
+    mapping.event.type = EventType::kMap;
+    mapping.event.extra = handle;
+    mapping.Commit(address);
+  }
+  return result;
+};
+
+inline constexpr auto Unmap = [](auto call, CUdeviceptr address, size_t size) {
+  Release release(call.api,
+                  {.address = address, .size = size, .type = EventType::kUnmap, .kind = Kind::kMapping});
+  const CUresult result = call.real(address, size);
+  release.Finish(result);
+  return result;
+};
+
+inline constexpr auto RetainHandle = [](auto call, CUmemGenericAllocationHandle* out, void* address) {
+  Acquisition reference(call.api, Kind::kHandle, 0);
+  const CUresult result = call.real(out, address);
+  if (reference.Succeeded(result) && out != nullptr) {
+    reference.event.type = EventType::kRetain;
+    reference.event.extra = *out;
+    reference.Commit(Word(address));
+  }
+  return result;
+};
+
+// The digest lets a report match an import to its export without the trace holding the handle itself.
+inline constexpr auto ExportPointer = [](auto call, auto* shared, CUdeviceptr address) {
+  const CUresult result = OnlyFailures(call, shared, address);
+  if (result == CUDA_SUCCESS && shared != nullptr)
+    RecordExport(call.api, Kind::kPlain, address, Digest(*shared));
+  return result;
+};
+
+inline constexpr auto OpenIpc = [](auto call, auto* out, auto shared, unsigned flags) {
+  Acquisition import(call.api, Kind::kImported, 0);
+  import.event.extra = Digest(shared);
+  const auto result = call.real(out, shared, flags);
+  Complete(import, result, out);
+  return result;
+};
+
+inline constexpr auto ImportPoolPointer = [](auto call, CUdeviceptr* out, CUmemoryPool pool,
+                                             CUmemPoolPtrExportData* shared) {
+  Acquisition import(call.api, Kind::kImported, 0);
+  const CUresult result = call.real(out, pool, shared);
+  if (result == CUDA_SUCCESS && shared != nullptr) import.event.extra = Digest(*shared);
+  Complete(import, result, out);
+  return result;
+};
+
+inline constexpr auto ExportHandle = [](auto call, void* shared, CUmemGenericAllocationHandle handle,
+                                        auto... rest) {
+  const CUresult result = OnlyFailures(call, shared, handle, rest...);
+  if (result == CUDA_SUCCESS) RecordExport(call.api, Kind::kHandle, handle, 0);
+  return result;
+};
+
+}  // namespace vramtrace::handlers

@@ -1,0 +1,161 @@
+#include "shim/cuda/operation.h"
+
+#include "collector/trace/clock.h"
+#include "shim/cuda/failure.h"
+#include "shim/harmless.h"
+#include "shim/session_state.h"
+#include "shim/thread_context.h"
+
+namespace vramtrace {
+namespace {
+
+constexpr uint32_t kFailureBit = 1;
+static_assert(kKindCount <= 32);
+
+uint32_t BitOf(Kind kind) { return 1U << KindIndex(TraitsOf(kind).space) & ~kFailureBit; }
+
+uint16_t NameFor(Api api) {
+  return this_thread.runtime_api != 0 ? this_thread.runtime_api : static_cast<uint16_t>(api);
+}
+
+uint32_t ElapsedUs(uint64_t start_us, uint64_t end_us) {
+  return start_us == 0 ? 0 : static_cast<uint32_t>(std::min<uint64_t>(end_us - start_us, UINT32_MAX));
+}
+
+void TellLimit(Session& session, const Event& event) {
+  if (session.limit) Harmlessly([&] { session.limit->Apply(event); });
+}
+
+}  // namespace
+
+Acquisition::Acquisition(Api api, Kind kind, uint64_t size) noexcept
+    : event{.size = size, .type = EventType::kAllocate, .kind = kind},
+      session(ActiveSession()),
+      api_(api),
+      outer_runtime_api_(this_thread.runtime_api) {
+  this_thread.recorded_spaces &= ~(BitOf(kind) | kFailureBit);
+  if (IsRuntime(api) && outer_runtime_api_ == 0) this_thread.runtime_api = static_cast<uint16_t>(api);
+  event.api = NameFor(api);
+  if (session != nullptr) start_us_ = NowUs();
+}
+
+void Acquisition::Place() noexcept {
+  if (!placed_) Harmlessly([&] { At(session->contexts.Current()); });
+  // With no driver to ask, a runtime's first device is the likeliest.
+  if (event.device == kNoDevice && IsRuntime(api_) && session->driver.current_context.function == nullptr) {
+    event.device = 0;
+  }
+}
+
+bool Acquisition::Admit() noexcept {
+  // The runtime must hear of a refusal from the driver, or its own last error would not be set.
+  if (session == nullptr || !session->limit || IsRuntime(api_) || this_thread.admitted) return true;
+  Place();
+  Harmlessly([&] {
+    refused_ = !session->limit->Admit(event);
+    admitted_ = this_thread.admitted = !refused_;
+  });
+  admitted_size_ = event.size;
+  return !refused_;
+}
+
+bool Acquisition::Succeeded(int result) noexcept {
+  this_thread.runtime_api = outer_runtime_api_;
+  const uint32_t bit = result == kSuccess ? BitOf(event.kind) : kFailureBit;
+  const bool is_ours =
+      (result == kSuccess || result == kOutOfMemory) && (this_thread.recorded_spaces & bit) == 0;
+  // CUDA may have been initialised by a route that we do not see.
+  if (is_ours && session == nullptr) session = StartSession();
+  if (!is_ours || session == nullptr) {
+    Abandon();
+    return false;
+  }
+  this_thread.recorded_spaces |= bit;
+  Place();
+  event.time_us = NowUs();
+  event.duration_us = ElapsedUs(start_us_, event.time_us);
+  if (IsRuntime(api_)) event.flags |= flag::kRuntimeOnly;
+  if (result == kSuccess) return true;
+
+  Abandon();
+  event.type = EventType::kFailure;
+  event.result = kOutOfMemory;
+  event.extra = event.time_us = 0;
+  if (refused_) event.flags |= flag::kRefused;
+  RecordFailure(*session, event);
+  return false;
+}
+
+void Acquisition::Abandon() noexcept {
+  if (!std::exchange(admitted_, false)) return;
+  this_thread.admitted = false;
+  Event request = event;
+  request.size = admitted_size_;
+  Harmlessly([&] { session->limit->Settle(request, nullptr); });
+}
+
+void Acquisition::Commit(uint64_t address) noexcept {
+  event.address = address;
+  if (event.context == 0) Harmlessly([&] { session->contexts.Introduce(event.device); });
+  if (session->captures.AnyOpen()) event.flags |= flag::kDuringCapture;
+  const bool takes_memory = event.size != 0 && event.kind != Kind::kAddressRange;
+  // An expandable segment's retry makes many blocks before it can fail again.
+  if (takes_memory && event.kind != Kind::kVmm) this_thread.failing = false;
+  Record(*session, event,
+         TraitsOf(event.kind).level == Level::kLink ? Detail::kRange : Detail::kRangeAndStack);
+  if (!std::exchange(admitted_, false)) return TellLimit(*session, event);
+  this_thread.admitted = false;
+  Event request = event;
+  request.size = admitted_size_;
+  Harmlessly([&] { session->limit->Settle(request, &event); });
+}
+
+Release::Release(Api api, Event event) noexcept
+    : event_(event), outer_pending_free_(this_thread.pending_free) {
+  const uint64_t key = event.type == EventType::kResetContext ? event.context : event.address;
+  const bool is_null = key == 0 && event.kind != Kind::kHandle;
+  if (is_null || key + 1 == outer_pending_free_ || (session_ = ActiveSession()) == nullptr) return;
+  this_thread.pending_free = key + 1;
+  RecordCall(*session_, api, event_);
+}
+
+void Release::Finish(int result) noexcept {
+  if (session_ == nullptr) return;
+  this_thread.pending_free = outer_pending_free_;
+  const uint32_t duration_us = ElapsedUs(event_.time_us, NowUs());
+  if (result != kSuccess) {
+    event_.result = static_cast<uint16_t>(result);
+    Cancel();
+  } else if (duration_us >= kSlowCallUs) {
+    Event slow{
+        .duration_us = duration_us, .api = event_.api, .type = EventType::kSlowCall, .kind = event_.kind};
+    Record(*session_, slow, Detail::kRangeAndStack);
+  }
+}
+
+void Release::Cancel() noexcept {
+  if (session_ == nullptr) return;
+  Event cancel{.address = event_.address,
+               .extra = event_.sequence,
+               .api = event_.api,
+               .result = event_.result,
+               .type = EventType::kCancel,
+               .kind = event_.kind};
+  Record(*session_, cancel, Detail::kBare);
+  TellLimit(*session_, cancel);
+}
+
+void RecordCall(Session& session, Api api, Event& event) noexcept {
+  event.api = NameFor(api);
+  Record(session, event, event.type == EventType::kAllocate ? Detail::kRangeAndStack : Detail::kRange);
+  TellLimit(session, event);
+}
+
+void RecordFailedCall(Api api) noexcept {
+  this_thread.recorded_spaces |= kFailureBit;
+  if (Session* session = StartSession()) {
+    RecordFailure(*session, {.api = NameFor(api), .result = kOutOfMemory, .type = EventType::kFailure});
+  }
+}
+
+}  // namespace vramtrace

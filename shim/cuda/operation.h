@@ -1,0 +1,77 @@
+// One hooked call, from before the real function to after it.
+//
+// Hooks nest: the runtime calls the driver, and another interposer may stand between two of ours. The
+// innermost hook records an allocation and the outermost a free, so each is counted once and in its true
+// order. Nothing here has a destructor, since a cancelled thread unwinds through the frames that hold it.
+#pragma once
+
+#include <type_traits>
+
+#include "collector/trace/event.h"
+#include "shim/cuda/api.h"
+#include "shim/cuda/contexts.h"
+#include "shim/session.h"
+
+namespace vramtrace {
+
+inline constexpr int kSuccess = 0;
+inline constexpr int kOutOfMemory = 2;  // In the driver and the runtime alike.
+
+// A call that makes a block, an object or a link.
+class Acquisition {
+ public:
+  Acquisition(Api api, Kind kind, uint64_t size) noexcept;
+
+  // Whether the real function may be called; if not, the hook fails with kOutOfMemory.
+  bool Admit() noexcept;
+  // Records a failure, or returns true if the caller is to complete `event` and Commit it, or else Abandon
+  // it.
+  bool Succeeded(int result) noexcept;
+  void Commit(uint64_t address) noexcept;
+  void Abandon() noexcept;
+
+  void At(Place place) {
+    event.context = place.context;
+    event.device = place.device;
+    placed_ = true;
+  }
+
+  Event event;
+  Session* session;  // Null while there is none.
+
+ private:
+  void Place() noexcept;
+
+  Api api_;
+  uint16_t outer_runtime_api_;
+  bool placed_ = false;
+  bool refused_ = false;
+  bool admitted_ = false;
+  uint64_t admitted_size_ = 0;
+  uint64_t start_us_ = 0;
+};
+
+// A call that gives something up. It is recorded first, since another thread may get the address at once.
+class Release {
+ public:
+  Release(Api api, Event event) noexcept;
+  // Records nothing.
+  Release() = default;
+  void Finish(int result) noexcept;
+  // Takes it back although the call succeeded.
+  void Cancel() noexcept;
+  bool IsRecorded() const { return session_ != nullptr; }
+
+ private:
+  Session* session_ = nullptr;
+  Event event_;
+  uint64_t outer_pending_free_ = 0;
+};
+
+static_assert(std::is_trivially_destructible_v<Acquisition> && std::is_trivially_destructible_v<Release>);
+
+// For the events that neither of those fits. It also tells the limit.
+void RecordCall(Session& session, Api api, Event& event) noexcept;
+void RecordFailedCall(Api api) noexcept;
+
+}  // namespace vramtrace

@@ -1,0 +1,141 @@
+#include "shim/cuda/pools.h"
+
+#include <sched.h>
+
+#include "collector/trace/clock.h"
+#include "shim/session_state.h"
+#include "shim/thread_context.h"
+
+namespace vramtrace {
+namespace {
+
+constexpr uint64_t kLongestSpinUs = 1'000'000;
+
+template <class Condition>
+void SpinUntil(Condition&& done) {
+  for (const uint64_t start_us = NowUs(); !done() && NowUs() - start_us < kLongestSpinUs;) sched_yield();
+}
+
+bool HoldsDeviceMemory(const Pools::Pool& pool) { return TraitsOf(pool.kind).level == Level::kSubAllocation; }
+
+}  // namespace
+
+Kind PoolBlockKind(CUmemLocationType location, CUmemAllocationType type) {
+  if (type == CU_MEM_ALLOCATION_TYPE_MANAGED) return Kind::kManaged;
+  return location == CU_MEM_LOCATION_TYPE_DEVICE ? Kind::kPoolBlock : Kind::kPinned;
+}
+
+Pools::Pool* Pools::Learn(CUmemoryPool handle, Kind kind, int device) {
+  Pool* pool = table_.Find(handle);
+  if (pool != nullptr || handle == nullptr) return pool;
+  // Two threads that meet a pool together must not count its reserve twice.
+  SpinUntil([&] { return !learning_.exchange(true); });
+  pool = table_.Find(handle);
+  if (pool == nullptr) {
+    pool = table_.Add(handle, [&](Pool& entry) {
+      entry.id = next_id_++;
+      entry.kind = kind;
+      entry.device =
+          static_cast<int16_t>(kind == Kind::kPinned || kind == Kind::kManaged ? kNoDevice : device);
+      entry.reserved_bytes = entry.release_threshold = 0;
+    });
+  }
+  learning_ = false;
+  return pool;
+}
+
+Pools::Pool* Pools::CurrentOf(int device) {
+  CUmemoryPool handle = nullptr;
+  const RelaxedMode relaxed(session_.driver);
+  return session_.driver.device_pool(&handle, device) ? Learn(handle, Kind::kPoolBlock, device) : nullptr;
+}
+
+Pools::Pool* Pools::GraphMemoryOf(int device) {
+  if (!Contexts::IsDevice(device)) return nullptr;
+  return Learn(reinterpret_cast<CUmemoryPool>(&graph_handles_[device]), Kind::kGraphBlock, device);
+}
+
+void Pools::Hide(Pool& pool) {
+  pool.handle = &table_;
+  SpinUntil([&] { return pool.reads_wanted == 0; });
+}
+
+void Pools::Destroy(Pool& pool) {
+  if (HoldsDeviceMemory(pool)) RecordReserve(pool, flag::kRelease);
+  pool.handle = nullptr;
+}
+
+// One thread at a time reads a pool, and reads again for any that came meanwhile. So readings are published
+// in the order that they were taken, and nobody waits.
+void Pools::Observe(Pool& pool, bool even_if_same) {
+  if (!HoldsDeviceMemory(pool) || session_.captures.AnyOpen() || pool.reads_wanted++ != 0) return;
+  uint32_t served = 0;
+  do {
+    served = pool.reads_wanted;
+    Read(pool, even_if_same);
+  } while (pool.reads_wanted.fetch_sub(served) != served);
+}
+
+void Pools::Read(Pool& pool, bool even_if_same) {
+  const Driver& driver = session_.driver;
+  auto* const handle = static_cast<CUmemoryPool>(const_cast<void*>(table_.HandleOf(pool)));
+  if (handle == nullptr) return;
+  cuuint64_t bytes = 0;
+  const RelaxedMode relaxed(driver);
+  const bool known =
+      pool.kind == Kind::kGraphBlock
+          ? driver.graph_memory_attribute(pool.device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &bytes)
+          : driver.pool_attribute(handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes);
+  if (known && (pool.reserved_bytes.exchange(bytes) != bytes || (even_if_same && bytes != 0)))
+    RecordReserve(pool, 0);
+}
+
+void Pools::RecordReserve(const Pool& pool, uint16_t flags) {
+  Event event{.size = pool.reserved_bytes,
+              .pool = pool.id,
+              .extra = pool.release_threshold,
+              .flags = flags,
+              .device = pool.device,
+              .type = EventType::kReserve,
+              .kind = pool.kind};
+  Record(session_, event, Detail::kRange);
+}
+
+void Pools::ObserveId(uint64_t id) {
+  for (Pool& pool : table_.Used()) {
+    if (pool.id.load(std::memory_order_relaxed) == id) return Observe(pool);
+  }
+}
+
+void Pools::ObserveAll() {
+  for (Pool& pool : table_.Used()) Observe(pool);
+}
+
+void Pools::ObserveAfterSync() {
+  for (Pool& pool : table_.Used()) {
+    if (pool.kind == Kind::kPoolBlock && pool.reserved_bytes > pool.release_threshold) Observe(pool);
+  }
+}
+
+uint64_t Pools::TrimAll(int device) {
+  uint64_t released = 0;
+  for (Pool& pool : table_.Used()) {
+    if (pool.kind != Kind::kPoolBlock || pool.device != device) continue;
+    // Taking the reader's turn keeps the pool from being destroyed meanwhile.
+    uint32_t idle = 0;
+    SpinUntil([&] { return pool.reads_wanted.compare_exchange_strong(idle = 0, 1); });
+    if (idle != 0) continue;
+    const uint64_t before = pool.reserved_bytes;
+    auto* const handle = static_cast<CUmemoryPool>(const_cast<void*>(table_.HandleOf(pool)));
+    if (handle != nullptr && !session_.captures.AnyOpen()) {
+      const RelaxedMode relaxed(session_.driver);
+      session_.driver.trim_pool(handle, 0);
+    }
+    pool.reads_wanted = 0;
+    Observe(pool);
+    released += before - std::min<uint64_t>(before, pool.reserved_bytes);
+  }
+  return released;
+}
+
+}  // namespace vramtrace

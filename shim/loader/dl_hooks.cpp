@@ -1,0 +1,103 @@
+// dlsym and dlclose. dlopen is left alone: wrapping it would lose the caller's search path.
+#include "shim/loader/dl_hooks.h"
+
+#include <dlfcn.h>
+
+#include "shim/cuda/lookups.h"
+#include "shim/loader/exports.h"
+#include "shim/loader/symbols.h"
+#include "shim/stack/capture.h"
+#include "shim/torch/symbols.h"
+
+namespace vramtrace {
+namespace {
+
+using Dlsym = void* (*)(void*, const char*);
+
+// Other libraries' constructors may call us before ours has run.
+template <class Function>
+Function Next(std::atomic<Function>& cached, const char* name) {
+  Function function = cached.load(std::memory_order_relaxed);
+  if (function != nullptr) return function;
+  void* found = FindHidden(name, nullptr, "libc.so");
+  if (found == nullptr) found = FindInLibrary(name, "libdl.so");
+  return cached = reinterpret_cast<Function>(found);
+}
+
+Dlsym NextDlsym() {
+  static constinit std::atomic<Dlsym> cached{nullptr};
+  return Next(cached, "dlsym");
+}
+
+// Empty unless we export the name on a library's behalf.
+std::string_view HomeOfExport(const char* name) {
+  return name[0] == 'c' ? HomeOfCudaExport(name) : HomeOfTorchExport(name);
+}
+
+// Fails as the caller's look-up would have without our export, dlerror included.
+void* LookUpPastShim(void*, const char* name) {
+  void* volatile found = RealDlsym(RTLD_NEXT, name);  // No tail call: RTLD_NEXT goes by the return address.
+  return found;
+}
+
+void* LookUpInHandle(void* handle, const char* name) {
+  void* found = RealDlsym(handle, name);
+  if (found == nullptr) return nullptr;
+  if (!IsInShim(found)) return WrapExport(name, found);
+  return FindHidden(name, nullptr, HomeOfExport(name)) != nullptr ? found : LookUpPastShim(handle, name);
+}
+
+int Dlclose(void* handle) {
+  static constinit std::atomic<int (*)(void*)> cached{nullptr};
+  KeepDriverLoaded();
+  BeforeUnload();
+  ForgetUnloadedCode();
+  const int result = Next(cached, "dlclose")(handle);
+  ForgetUnloadedCode();
+  AfterUnload();
+  return result;
+}
+
+}  // namespace
+
+void* RealDlsym(void* handle, const char* name) { return NextDlsym()(handle, name); }
+
+// Chooses who answers a call of dlsym. The real one scopes RTLD_NEXT and RTLD_DEFAULT by its return address,
+// so it is jumped to, never called, for those.
+extern "C" [[gnu::used, gnu::visibility("hidden")]] Dlsym vramtrace_route_dlsym(void* handle,
+                                                                                const char* name,
+                                                                                const void* caller) {
+  if (name == nullptr) return NextDlsym();
+  const std::string_view home = HomeOfExport(name);
+  if (handle != RTLD_DEFAULT && handle != RTLD_NEXT) {
+    return !home.empty() || LooksLikeAllocator(name) ? LookUpInHandle : NextDlsym();
+  }
+  // Our export must not pass for a function that the process does not have.
+  return !home.empty() && FindHidden(name, caller, home) == nullptr ? LookUpPastShim : NextDlsym();
+}
+
+#if defined(__x86_64__)
+VRAMTRACE_ASM_FUNCTION("dlsym",
+                       "mov (%rsp), %rdx\n"
+                       "sub $24, %rsp\n.cfi_adjust_cfa_offset 24\n"
+                       "mov %rdi, (%rsp)\nmov %rsi, 8(%rsp)\n"
+                       "call vramtrace_route_dlsym\n"
+                       "mov (%rsp), %rdi\nmov 8(%rsp), %rsi\n"
+                       "add $24, %rsp\n.cfi_adjust_cfa_offset -24\n"
+                       "jmp *%rax\n");
+#else
+VRAMTRACE_ASM_FUNCTION("dlsym",
+                       "mov x2, x30\n"
+                       "stp x29, x30, [sp, #-32]!\n.cfi_adjust_cfa_offset 32\n"
+                       ".cfi_rel_offset x29, 0\n.cfi_rel_offset x30, 8\n"
+                       "stp x0, x1, [sp, #16]\n"
+                       "bl vramtrace_route_dlsym\nmov x16, x0\n"
+                       "ldp x0, x1, [sp, #16]\n"
+                       "ldp x29, x30, [sp], #32\n.cfi_adjust_cfa_offset -32\n"
+                       ".cfi_restore x29\n.cfi_restore x30\n"
+                       "br x16\n");
+#endif
+
+VRAMTRACE_EXPORT("dlclose", vramtrace_entry_dlclose, &Dlclose);
+
+}  // namespace vramtrace

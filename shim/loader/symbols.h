@@ -1,0 +1,64 @@
+// Finds the functions that our exports stand in front of. It reads the loader's tables instead of calling
+// dlsym, which would erase a pending dlerror, take the loader's lock, and miss libraries opened RTLD_LOCAL.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string_view>
+
+#include "collector/trace/hash.h"
+
+namespace vramtrace {
+
+// Call from the shim's constructor: the libraries loaded by then are global and stay for ever.
+void RememberStartupLibraries() noexcept;
+
+// What a call from `caller`, which may be null, would reach if the shim did not export `name`; or null.
+// `home` starts the file name of the library that usually has it.
+void* FindHidden(const char* name, const void* caller, std::string_view home) noexcept;
+
+// `name` in the first loaded library whose file name or soname starts with `library`; or null.
+void* FindInLibrary(const char* name, std::string_view library) noexcept;
+
+// The path of the library that holds the code at `address`, if its file name or soname starts with `library`.
+const char* LibraryAt(const void* address, std::string_view library) noexcept;
+
+bool IsInShim(const void* address) noexcept;
+
+// Call around each dlclose.
+void BeforeUnload() noexcept;
+void AfterUnload() noexcept;
+
+// FindHidden with the answers remembered by call site.
+class HiddenCache {
+ public:
+  static void* Find(const char* name, const void* caller, std::string_view home) {
+    const uint64_t key =
+        reinterpret_cast<uintptr_t>(caller) * 0x9e3779b97f4a7c15 + reinterpret_cast<uintptr_t>(name);
+    Entry& entry = entries_[(key ^ key >> 40) % kEntries];
+    const uint64_t salt = key + (unloads_.load(std::memory_order_acquire) << 48);
+    void* function = entry.function.load(std::memory_order_relaxed);
+    // The check depends on the function, so two words of different writers never pass for one entry.
+    if (entry.check.load(std::memory_order_relaxed) == Mix(salt, reinterpret_cast<uintptr_t>(function)))
+      return function;
+    function = FindHidden(name, caller, home);
+    if (function != nullptr) {
+      entry.function.store(function, std::memory_order_relaxed);
+      entry.check.store(Mix(salt, reinterpret_cast<uintptr_t>(function)), std::memory_order_relaxed);
+    }
+    return function;
+  }
+
+  static void Forget() { ++unloads_; }
+
+ private:
+  struct Entry {
+    std::atomic<void*> function;
+    std::atomic<uint64_t> check;
+  };
+  static constexpr size_t kEntries = 4096;
+  static inline constinit Entry entries_[kEntries]{};
+  static inline constinit std::atomic<uint64_t> unloads_{0};
+};
+
+}  // namespace vramtrace

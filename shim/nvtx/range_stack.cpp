@@ -1,0 +1,141 @@
+#include "shim/nvtx/range_stack.h"
+
+#include <algorithm>
+
+#include "collector/trace/clock.h"
+#include "shim/thread_state.h"
+
+namespace vramtrace {
+namespace {
+
+constexpr size_t kMaxDepth = 512;
+// Each one that ends out of order makes all after it be announced again.
+constexpr size_t kMaxStarted = 32;
+constexpr uint64_t kKeptDurationUs = 1000;
+// Marks are kept at one a millisecond, with this much credit for bursts.
+constexpr uint64_t kMarkBurstUs = 1'000'000;
+
+}  // namespace
+
+bool RangeStack::IsRecording() {
+  Session* session = ActiveSession();
+  return session != nullptr && thread_.Attach(*session);
+}
+
+RangeStack::Range& RangeStack::Open(Domain domain, std::string_view name, uint64_t started_id) {
+  if (depth_ == open_.size()) open_.emplace_back();
+  Range& range = open_[depth_];
+  range.name.assign(name);
+  range.domain = domain;
+  range.started_id = started_id;
+  range.instance = 0;
+  range.start_us = NowUs();
+  ++depth_;
+  return range;
+}
+
+size_t RangeStack::InnermostPushed(Domain domain) const {
+  for (size_t i = depth_; i-- > 0;) {
+    if (open_[i].domain == domain && open_[i].started_id == 0) return i;
+  }
+  return SIZE_MAX;
+}
+
+int RangeStack::Push(Domain domain, std::string_view name) {
+  CloseEnded();
+  const size_t outer = InnermostPushed(domain);
+  const int level = outer == SIZE_MAX ? 0 : open_[outer].level + 1;
+  if (depth_ >= kMaxDepth || untracked_ != 0) return level + static_cast<int>(untracked_++ % INT16_MAX);
+  return Open(domain, name, 0).level = level;
+}
+
+int RangeStack::Pop(Domain domain) {
+  const size_t index = InnermostPushed(domain);
+  const int level = index == SIZE_MAX ? -1 : open_[index].level;
+  if (untracked_ != 0) return level + 1 + static_cast<int>(--untracked_ % INT16_MAX);
+  if (index != SIZE_MAX) Close(index, NowUs());
+  return level;
+}
+
+void RangeStack::Start(Domain domain, std::string_view name, uint64_t id) {
+  CloseEnded();
+  if (started_ == kMaxStarted) {
+    const auto oldest =
+        std::find_if(open_.begin(), open_.end(), [](const Range& range) { return range.started_id != 0; });
+    Close(oldest - open_.begin(), NowUs());
+  }
+  if (depth_ >= kMaxDepth) return;
+  StartedRanges::Start(id);
+  Open(domain, name, id);
+  ++started_;
+}
+
+void RangeStack::SweepStarted() {
+  seen_ends_ = StartedRanges::Ends();
+  for (size_t i = depth_; i-- > 0;) {
+    const uint64_t end_us = open_[i].started_id != 0 ? StartedRanges::EndTimeUs(open_[i].started_id) : 0;
+    if (end_us != 0) Close(i, end_us);
+  }
+}
+
+void RangeStack::Close(size_t index, uint64_t end_us) {
+  Range& range = open_[index];
+  const bool lasted = end_us >= range.start_us + kKeptDurationUs;
+  // Attaching in a forked child forgets what the parent announced.
+  if ((range.instance != 0 || lasted) && IsRecording() && (range.instance != 0 || lasted)) {
+    if (range.instance == 0) AnnounceFirst(index + 1, base_);
+    Event end{.time_us = end_us, .range = range.node, .extra = range.instance, .type = EventType::kRangeEnd};
+    thread_.Publish(end);
+  }
+  started_ -= range.started_id != 0 ? 1 : 0;
+  announced_ = std::min(announced_, index);
+  const auto position = open_.begin() + static_cast<ptrdiff_t>(index);
+  if (index + 1 != depth_)
+    std::rotate(position, position + 1, open_.begin() + static_cast<ptrdiff_t>(depth_));
+  --depth_;
+}
+
+uint64_t RangeStack::DefineNode(const Range& range, uint64_t parent) {
+  const uint64_t id = thread_.session().next_range_id.fetch_add(1, std::memory_order_relaxed);
+  std::string& records = thread_.scratch;
+  records.clear();
+  WireWriter(records).Record(
+      RecordType::kRange, RangeNode{id, parent, range.instance != 0 ? range.instance : id, range.start_us,
+                                    thread_.id(), range.name, range.domain != nullptr ? *range.domain : ""});
+  thread_.producer().Define(records, kRangePin, id);
+  return id;
+}
+
+void RangeStack::AnnounceFirst(size_t count, uint64_t base) {
+  if (std::exchange(base_, base) != base) announced_ = 0;
+  for (; announced_ < count; ++announced_) {
+    Range& range = open_[announced_];
+    range.node = DefineNode(range, announced_ != 0 ? open_[announced_ - 1].node : base);
+    if (range.instance == 0) range.instance = range.node;
+    Event begin{.range = range.node, .extra = range.instance, .type = EventType::kRangeBegin};
+    thread_.Publish(begin);
+  }
+}
+
+void RangeStack::Mark(Domain domain, std::string_view name) {
+  const uint64_t now_us = NowUs();
+  if (marks_due_us_ > now_us + kMarkBurstUs || !IsRecording()) return;
+  marks_due_us_ = std::max(marks_due_us_, now_us) + kKeptDurationUs;
+  const uint64_t parent = Announce(base_);
+  Event mark{.time_us = now_us,
+             .range = DefineNode({std::string(name), domain, now_us}, parent),
+             .type = EventType::kMark};
+  thread_.Publish(mark);
+}
+
+void RangeStack::CloseAll() {
+  CloseEnded();
+  while (depth_ != 0) Close(depth_ - 1, NowUs());
+}
+
+void RangeStack::ForgetAnnouncements() {
+  for (Range& range : open_) range.instance = 0;
+  announced_ = base_ = 0;
+}
+
+}  // namespace vramtrace

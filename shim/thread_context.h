@@ -1,0 +1,33 @@
+// What the shim keeps for each of the program's threads, and the one way that its events get recorded.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "collector/trace/event.h"
+
+namespace vramtrace {
+
+struct Session;
+class ThreadContext;
+
+// Only a few words live in TLS, since a thread's stack pays for them.
+struct ThreadSlots {
+  ThreadContext* context = nullptr;
+  uint64_t pending_free = 0;     // An outer hook has already recorded the free of this, less 1.
+  uint32_t recorded_spaces = 0;  // What inner hooks have dealt with since an outer one began.
+  uint16_t runtime_api = 0;      // The runtime call that the driver calls now belong to.
+  bool admitted = false;         // An outer hook has already asked the limit.
+  bool failing = false;          // Its last allocation ran out of memory.
+  bool busy = false;             // Inside our own code, which a signal handler could re-enter.
+  bool starting = false;
+};
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local ThreadSlots this_thread;
+
+enum class Detail : uint8_t { kBare, kRange, kRangeAndStack };
+
+// Adds the thread, the sequence number, the time if it has none, and `detail`; then publishes the event.
+void Record(Session& session, Event& event, Detail detail) noexcept;
+void Define(Session& session, std::string_view records) noexcept;
+
+}  // namespace vramtrace

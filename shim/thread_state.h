@@ -1,0 +1,63 @@
+#pragma once
+
+#include "shim/harmless.h"
+#include "shim/nvtx/range_stack.h"
+#include "shim/session_state.h"
+#include "shim/thread_context.h"
+
+namespace vramtrace {
+
+class ThreadContext {
+ public:
+  // Creates it on first use. Throws std::bad_alloc.
+  static ThreadContext& Current() { return this_thread.context != nullptr ? *this_thread.context : Create(); }
+
+  // Gives the thread a ring in this session. Returns whether it has one.
+  bool Attach(Session& session) { return session_ == &session ? producer_ != nullptr : AttachAnew(session); }
+
+  void Rename(std::string_view name);
+
+  // These need an attached thread.
+  void Record(Event& event, Detail detail);
+  void Publish(Event& event);
+  Producer& producer() const { return *producer_; }
+  Session& session() const { return *session_; }
+  StackTaker& stack_taker() const { return *stack_taker_; }
+  uint32_t id() const { return id_; }
+  bool is_autograd_worker() const { return is_autograd_worker_; }
+
+  RangeStack ranges{*this};
+  std::string scratch;
+  std::string wide_name;  // A wide name, as UTF-8.
+
+ private:
+  static ThreadContext& Create();
+  static void OnThreadEnd(void* context);
+  bool AttachAnew(Session& session);
+  void DefineName();
+
+  Session* session_ = nullptr;
+  Producer* producer_ = nullptr;
+  StackTaker* stack_taker_ = nullptr;
+  uint32_t id_ = 0;
+  std::string given_name_;
+  bool is_autograd_worker_ = false;
+  Borrower borrower_;
+};
+
+// Runs work(ThreadContext&) unless this thread is already inside such work. Returns whether it ran to its
+// end.
+template <class Work>
+bool WithThreadContext(Work&& work) noexcept {
+  if (this_thread.busy) return false;
+  this_thread.busy = true;
+  bool done = false;
+  Harmlessly([&] {
+    work(ThreadContext::Current());
+    done = true;
+  });
+  this_thread.busy = false;
+  return done;
+}
+
+}  // namespace vramtrace

@@ -1,0 +1,6 @@
+if(NOT VRAMTRACE_SANITIZE)
+  add_subdirectory(sim)
+  add_subdirectory(stack)
+  add_subdirectory(scenarios)
+endif()
+add_subdirectory(unit)

@@ -1,0 +1,32 @@
+// Why a request ran out of memory, and what to do. docs/oom.md states the rules and their order.
+#pragma once
+
+#include "tools/analysis/results.h"
+
+namespace vramtrace {
+
+// The device at a failure, in the terms that the rules use.
+struct Evidence {
+  uint64_t request = 0;
+  uint64_t total = 0;
+  std::optional<uint64_t> free;
+  uint64_t shortfall = 0;  // At least 1.
+  uint64_t live = 0;
+  uint64_t leaked = 0;
+  uint64_t own_pool_idle = 0;  // In the pool that the request was for.
+  uint64_t other_pools_idle = 0;
+  uint64_t others = 0;
+  std::optional<uint64_t> own_untracked;  // Known only through NVML.
+  uint64_t unattributed = 0;
+  const Holder* hoarded_objects = nullptr;  // Enough of them, or a raised limit, to explain untracked memory.
+};
+
+Evidence Weigh(const OomResult& oom);
+Cause CauseOf(const OomResult& oom, const Evidence& evidence);
+// Whether the holder's growth shows a loop at work, and not just a long loading of weights.
+bool IsLeaking(const Holder& holder);
+
+// Fills in the cause, its explanation, the table and the advice. The neighbours must be there already.
+void Diagnose(OomResult& oom);
+
+}  // namespace vramtrace

@@ -1,0 +1,194 @@
+#include "tools/analysis/holders.h"
+
+#include <algorithm>
+
+namespace vramtrace {
+namespace {
+
+constexpr uint64_t kRisesOfALeak = 3;
+constexpr uint64_t kHourUs = 3'600'000'000;
+
+uint64_t Scaled(uint64_t value, uint64_t times, uint64_t over) {
+  return over == 0 ? 0
+                   : static_cast<uint64_t>(
+                         std::min<__uint128_t>(static_cast<__uint128_t>(value) * times / over, INT64_MAX));
+}
+
+void AddTrend(const Trend& part, Trend& sum) {
+  if (part.verdict < sum.verdict) return;
+  if (part.verdict > sum.verdict) sum = {part.verdict};
+  sum.grown_bytes += part.grown_bytes;
+  sum.grown_count += part.grown_count;
+  sum.bytes_per_step += part.bytes_per_step;
+  sum.bytes_per_hour += part.bytes_per_hour;
+  sum.steps = std::max(sum.steps, part.steps);
+  sum.duration_us = std::max(sum.duration_us, part.duration_us);
+}
+
+}  // namespace
+
+std::string ShortLibraryName(std::string_view file_name) {
+  return std::string(file_name.substr(0, std::min(file_name.find(".so"), file_name.find(".cpython-"))));
+}
+
+std::vector<Site> HolderBuilder::SitesOf(int16_t device) const {
+  std::vector<Site> sites;
+  for (const auto& [id, site] : recording_.ledger->state().sites) {
+    if (site.device == device) sites.push_back(site);
+  }
+  return sites;
+}
+
+std::vector<Site> HolderBuilder::SitesAt(const DeviceState& device, PeakKind which) const {
+  std::vector<Site> sites = SitesOf(device.ordinal);
+  for (Site& site : sites) {
+    const PeakShare share = site.ShareAt(which, device.peaks[which]);
+    site.live_bytes = share.bytes;
+    site.live_count = share.count;
+  }
+  return sites;
+}
+
+Trend HolderBuilder::TrendOf(const Site& site, Moment now) const {
+  const Growth& growth = site.growth;
+  Trend trend;
+  if (growth.rises == 0 || site.Amount() < growth.floor_bytes / 2 || site.Amount() <= growth.base_bytes)
+    return trend;
+  const bool is_recent = growth.IsRecent(now, now.time_us - std::min(now.time_us, recording_.info.start_us));
+  // What the latest pass has added is one more rise if the loop has since gone on to another step.
+  const bool rose_again = site.Amount() > growth.floor_bytes && growth.rise_pass == growth.passes &&
+                          is_recent &&
+                          now.allocations - growth.rise.allocations >= growth.longest_gap.allocations;
+  if (is_recent && growth.rises + (rose_again ? 1 : 0) >= kRisesOfALeak) {
+    trend.verdict = Verdict::kGrowing;
+  } else if (!is_recent && (growth.rises >= 2 || site.live_count >= 3)) {
+    trend.verdict = Verdict::kPlateau;
+  } else {
+    return trend;
+  }
+  const uint64_t risen_bytes = growth.floor_bytes - growth.base_bytes;
+  const uint64_t passes = growth.rise_pass - growth.base_pass;
+  trend.grown_bytes = site.Amount() - growth.base_bytes;
+  trend.grown_count = Scaled(site.live_count, trend.grown_bytes, site.Amount());
+  trend.steps = growth.steps > kRisesOfALeak - 1 ? std::min(passes, growth.steps) : 0;
+  trend.duration_us = growth.rise.time_us - std::min(growth.rise.time_us, growth.base.time_us);
+  trend.bytes_per_step = Scaled(risen_bytes, 1, trend.steps);
+  trend.bytes_per_hour = Scaled(risen_bytes, kHourUs, trend.duration_us);
+  return trend;
+}
+
+std::string HolderBuilder::LibraryOf(uint64_t id) const {
+  const Definitions& definitions = recording_.ledger->definitions();
+  const Stack* stack = definitions.FindStack(id);
+  const Module* module = stack != nullptr ? definitions.FindModule(stack->library) : nullptr;
+  return module != nullptr ? std::string(module->Name()) : "";
+}
+
+std::string HolderBuilder::ThreadLabel(uint32_t thread) const {
+  const std::string name(recording_.ledger->definitions().ThreadName(thread));
+  return thread == 0    ? ""
+         : name.empty() ? std::to_string(thread)
+                        : name + " (" + std::to_string(thread) + ")";
+}
+
+Holder HolderBuilder::Describe(const Site& site) const {
+  const Definitions& definitions = recording_.ledger->definitions();
+  return {.kind = site.kind,
+          .flags = site.flags,
+          .api = std::string(recording_.info.ApiName(site.api)),
+          .library = LibraryOf(site.stack),
+          .thread = ThreadLabel(site.thread),
+          .range_path = definitions.PathNames(site.path),
+          .stack = symbolizer_.Resolve(definitions, site.stack)};
+}
+
+std::vector<Holder> HolderBuilder::Group(std::span<const Site> sites,
+                                         const std::function<bool(const Site&)>& wanted,
+                                         std::optional<Moment> now) const {
+  std::vector<const Site*> chosen;
+  for (const Site& site : sites) {
+    if (wanted(site)) chosen.push_back(&site);
+  }
+  std::sort(chosen.begin(), chosen.end(), [](const Site* a, const Site* b) {
+    return std::tie(a->live_bytes, a->live_count, a->id) > std::tie(b->live_bytes, b->live_count, b->id);
+  });
+
+  std::vector<Holder> holders;
+  IdMap<size_t> indexes;
+  for (const Site* site : chosen) {
+    const Stack* stack = recording_.ledger->definitions().FindStack(site->stack);
+    const Level level = TraitsOf(site->kind).level;
+    const bool by_level = level == Level::kPhysical || level == Level::kSubAllocation;
+    const uint64_t sort = by_level ? static_cast<uint64_t>(level) : kKindCount + KindIndex(site->kind);
+    const auto [entry, is_new] =
+        indexes.try_emplace(Mix(Mix(sort, stack != nullptr ? stack->group : 0), site->path), holders.size());
+    if (is_new) holders.push_back(Describe(*site));
+    Holder& holder = holders[entry->second];
+    holder.bytes += site->live_bytes;
+    holder.count += site->live_count;
+    holder.allocations += site->allocations;
+    if (now) AddTrend(TrendOf(*site, *now), holder.trend);
+  }
+  std::stable_sort(holders.begin(), holders.end(), [](const Holder& a, const Holder& b) {
+    return std::tie(a.bytes, a.count) > std::tie(b.bytes, b.count);
+  });
+  return holders;
+}
+
+std::vector<Share> HolderBuilder::Shares(std::span<const Site> sites, int16_t device,
+                                         uint64_t live_bytes) const {
+  uint64_t tensors = 0;
+  uint64_t cache = 0;
+  uint64_t held = 0;
+  std::map<std::string, Share> libraries;
+  for (const Site& site : sites) {
+    if (site.device != device || site.live_bytes == 0) continue;
+    if ((site.flags & flag::kArena) != 0) cache += site.live_bytes;
+    if (!IsHolder(site.kind, site.flags)) continue;
+    if (site.kind == Kind::kTensor) {
+      tensors += site.live_bytes;
+      continue;
+    }
+    const std::string name = ShortLibraryName(LibraryOf(site.stack));
+    const bool is_async_tensor = name == "libc10_cuda" && site.kind == Kind::kPoolBlock;
+    const std::string label = is_async_tensor         ? "PyTorch tensors"
+                              : name == "libc10_cuda" ? "PyTorch allocator"
+                              : name.empty()          ? "allocations"
+                                                      : name;
+    Share& share = libraries[label];
+    share = {is_async_tensor ? "tensors" : "library", label, share.bytes + site.live_bytes,
+             share.estimated || (site.flags & flag::kEstimated) != 0};
+    held += site.live_bytes;
+  }
+
+  std::vector<Share> shares;
+  if (cache != 0) {
+    shares.push_back({"tensors", "PyTorch tensors", tensors});
+    shares.push_back({"framework_idle", "PyTorch cache, idle", cache - std::min(cache, tensors)});
+  }
+  for (auto& [label, share] : libraries) shares.push_back(std::move(share));
+  std::stable_sort(shares.end() - static_cast<ptrdiff_t>(libraries.size()), shares.end(),
+                   [](const Share& a, const Share& b) { return a.bytes > b.bytes; });
+  if (live_bytes > held + cache)
+    shares.push_back({"pool_idle", "pools and graphs, idle", live_bytes - held - cache});
+  return shares;
+}
+
+MemoryView HolderBuilder::View(std::span<const Site> sites, int16_t device, uint64_t live_bytes,
+                               uint64_t time_us, std::optional<Moment> now) const {
+  const auto holds = [&](const Site& site) {
+    return site.device == device && site.live_count != 0 && IsHolder(site.kind, site.flags);
+  };
+  MemoryView view{recording_.WallUs(time_us), live_bytes, live_bytes, Group(sites, holds, now),
+                  Shares(sites, device, live_bytes)};
+  for (const Holder& holder : view.holders) view.idle_bytes -= std::min(view.idle_bytes, holder.bytes);
+  return view;
+}
+
+MemoryView HolderBuilder::CurrentView(const DeviceState& device) const {
+  const uint64_t last_us = std::max(recording_.ledger->state().counters.last_us, recording_.info.start_us);
+  return View(SitesOf(device.ordinal), device.ordinal, device.totals.live_bytes, last_us,
+              Moment{std::max(last_us, recording_.EndUs()), device.totals.allocations});
+}
+
+}  // namespace vramtrace

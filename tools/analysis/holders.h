@@ -1,0 +1,45 @@
+// Groups a ledger's sites into the holders and shares that reports show.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "tools/analysis/results.h"
+#include "tools/analysis/symbolizer.h"
+
+namespace vramtrace {
+
+class HolderBuilder {
+ public:
+  HolderBuilder(const Recording& recording, Symbolizer& symbolizer)
+      : recording_(recording), symbolizer_(symbolizer) {}
+
+  // The sites of one device, or with kNoDevice those of host memory, as they are now or were at a peak.
+  std::vector<Site> SitesOf(int16_t device) const;
+  std::vector<Site> SitesAt(const DeviceState& device, PeakKind which) const;
+
+  // Largest first. `now` is the moment that trends are judged at; without it there are none.
+  std::vector<Holder> Group(std::span<const Site> sites, const std::function<bool(const Site&)>& wanted,
+                            std::optional<Moment> now) const;
+  Holder Describe(const Site& site) const;
+
+  MemoryView View(std::span<const Site> sites, int16_t device, uint64_t live_bytes, uint64_t time_us,
+                  std::optional<Moment> now) const;
+  // The device as the ledger has it now.
+  MemoryView CurrentView(const DeviceState& device) const;
+
+  std::string LibraryOf(uint64_t stack) const;
+  std::string ThreadLabel(uint32_t thread) const;
+
+ private:
+  Trend TrendOf(const Site& site, Moment now) const;
+  std::vector<Share> Shares(std::span<const Site> sites, int16_t device, uint64_t live_bytes) const;
+
+  const Recording& recording_;
+  Symbolizer& symbolizer_;
+};
+
+// "libnccl.so.2" gives "libnccl".
+std::string ShortLibraryName(std::string_view file_name);
+
+}  // namespace vramtrace

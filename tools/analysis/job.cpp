@@ -1,0 +1,133 @@
+#include "tools/analysis/job.h"
+
+#include <algorithm>
+#include <set>
+
+#include "tools/analysis/diagnosis.h"
+#include "tools/analysis/phrases.h"
+#include "tools/analysis/process.h"
+
+namespace vramtrace {
+namespace {
+
+constexpr uint64_t kLargestWorld = 1 << 20;
+constexpr size_t kMaxOomFindings = 5;
+
+void DiagnoseAll(std::vector<ProcessResult>& processes) {
+  std::map<std::string, std::vector<const ProcessResult*>> by_gpu;
+  for (const ProcessResult& process : processes) {
+    for (const DeviceResult& device : process.devices) by_gpu[device.info.uuid].push_back(&process);
+  }
+  for (ProcessResult& process : processes) {
+    for (OomResult& oom : process.ooms) {
+      const DeviceResult* device = process.FindDevice(oom.device);
+      std::vector<const ProcessResult*> near;
+      // Containers on one machine have host names of their own, but share its boot.
+      for (const ProcessResult* other : by_gpu[device != nullptr ? device->info.uuid : ""]) {
+        if (other->info.host == process.info.host || other->info.boot_id == process.info.boot_id)
+          near.push_back(other);
+      }
+      oom.neighbours = NeighboursOf(oom, process, near);
+      Diagnose(oom);
+    }
+  }
+}
+
+void FindMissingRanks(JobResult& job) {
+  std::set<uint64_t> seen;
+  for (const ProcessResult& process : job.processes) {
+    if (!process.identity.rank) continue;
+    seen.insert(*process.identity.rank);
+    job.world_size = std::max(job.world_size, process.identity.world_size);
+  }
+  for (uint64_t rank = 0; rank < std::min(job.world_size.value_or(0), kLargestWorld); ++rank) {
+    if (!seen.contains(rank)) job.missing_ranks.push_back(rank);
+  }
+  if (job.missing_ranks.empty()) return;
+  job.findings.push_back(
+      {"missing_ranks", Severity::kWarning,
+       (job.missing_ranks.size() == 1 ? "rank " : "ranks ") + DescribeNumbers(job.missing_ranks) + " of " +
+           std::to_string(*job.world_size) +
+           " not traced: no CUDA call yet, another trace folder, or a launcher that dropped LD_PRELOAD"});
+}
+
+void Select(JobResult& job, const Selection& selection) {
+  std::erase_if(job.processes, [&](const ProcessResult& process) { return !selection.Has(process.info); });
+  if (job.processes.empty()) throw TraceError("the trace has no such process");
+  size_t devices = 0;
+  for (ProcessResult& process : job.processes) {
+    std::erase_if(process.devices,
+                  [&](const DeviceResult& device) { return !selection.HasDevice(device.info.ordinal); });
+    std::erase_if(process.ooms, [&](const OomResult& oom) { return !selection.HasDevice(oom.device); });
+    devices += process.devices.size();
+  }
+  if (selection.device && devices == 0)
+    throw TraceError("the trace has no device " + std::to_string(*selection.device));
+}
+
+// What many processes have in common is said once.
+void GatherFindings(JobResult& job) {
+  size_t said = 0;
+  for (const auto& [process, oom] : job.ooms) {
+    if (oom->recovered || ++said > kMaxOomFindings) continue;
+    job.findings.push_back({"oom", Severity::kCritical,
+                            process->Label() + " ran out of memory" +
+                                (oom->range_path.empty() ? "" : " in " + JoinPath(oom->range_path)) + ": " +
+                                oom->explanation});
+  }
+  std::map<std::pair<std::string, std::string>, size_t> indexes;
+  std::vector<std::pair<const Finding*, std::vector<const ProcessResult*>>> shared;
+  for (const ProcessResult& process : job.processes) {
+    for (const Finding& finding : process.findings) {
+      const auto [entry, is_new] = indexes.try_emplace({finding.kind, finding.message}, shared.size());
+      if (is_new) shared.push_back({&finding, {}});
+      shared[entry->second].second.push_back(&process);
+    }
+  }
+  for (const auto& [finding, processes] : shared) {
+    const std::string others = processes.size() > 1 ? " and " + Counted(processes.size() - 1, "other") : "";
+    job.findings.push_back(
+        {finding->kind, finding->severity, processes.front()->Label() + others + ": " + finding->message});
+  }
+  std::stable_sort(job.findings.begin(), job.findings.end(),
+                   [](const Finding& a, const Finding& b) { return a.severity > b.severity; });
+}
+
+}  // namespace
+
+bool Selection::Has(const ProcessInfo& process) const {
+  return (!pid || *pid == process.pid) && (!rank || rank == IdentifyJob(process).rank);
+}
+
+JobResult AnalyzeJob(const std::vector<ProcessSource>& sources, Symbolizer& symbolizer,
+                     const Selection& selection, const ProgressCallback& progress) {
+  JobResult job;
+  for (const ProcessSource& source : sources) {
+    if (progress) progress(&source - sources.data(), sources.size());
+    try {
+      job.processes.push_back(AnalyzeProcess(ReadRecording(source), symbolizer));
+    } catch (const TraceError& error) {
+      job.findings.push_back({"unreadable_process", Severity::kWarning, error.what()});
+    }
+  }
+  if (job.processes.empty())
+    throw TraceError(job.findings.empty() ? "no trace" : job.findings.front().message);
+  std::sort(job.processes.begin(), job.processes.end(), [](const ProcessResult& a, const ProcessResult& b) {
+    return std::tuple(!a.identity.rank, a.identity.rank, a.info.start_wall_us, a.info.pid) <
+           std::tuple(!b.identity.rank, b.identity.rank, b.info.start_wall_us, b.info.pid);
+  });
+
+  // The processes that are not selected still count as neighbours.
+  DiagnoseAll(job.processes);
+  FindMissingRanks(job);
+  Select(job, selection);
+  for (const ProcessResult& process : job.processes) {
+    for (const OomResult& oom : process.ooms) job.ooms.push_back({&process, &oom});
+  }
+  std::stable_sort(job.ooms.begin(), job.ooms.end(),
+                   [](const JobOom& a, const JobOom& b) { return a.oom->time_us < b.oom->time_us; });
+  GatherFindings(job);
+  return job;
+}
+
+}  // namespace vramtrace

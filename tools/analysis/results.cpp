@@ -1,0 +1,63 @@
+#include "tools/analysis/results.h"
+
+namespace vramtrace {
+
+std::string_view NameOf(Severity severity) {
+  constexpr std::string_view kNames[] = {"info", "warning", "critical"};
+  return kNames[static_cast<size_t>(severity) % std::size(kNames)];
+}
+
+std::string_view NameOf(Verdict verdict) {
+  constexpr std::string_view kNames[] = {"unfreed", "plateau", "growing"};
+  return kNames[static_cast<size_t>(verdict) % std::size(kNames)];
+}
+
+std::string_view NameOf(Cause cause) {
+  constexpr std::string_view kNames[] = {
+      "unknown", "exhausted",     "leak",      "fragmentation", "framework_cache",  "pool_idle",
+      "limit",   "other_process", "untracked", "oversized",     "not_device_memory"};
+  return kNames[static_cast<size_t>(cause)];
+}
+
+std::string_view NameOf(Level level) {
+  constexpr std::string_view kNames[] = {"none",       "physical", "sub_allocation",
+                                         "not_device", "object",   "link"};
+  return kNames[static_cast<size_t>(level)];
+}
+
+std::string JoinPath(const std::vector<std::string>& path) {
+  std::string joined;
+  for (const std::string& name : path) joined.append(&name == path.data() ? "" : "/").append(name);
+  return joined;
+}
+
+KindTotals PhysicalTotals(const DeviceTotals& totals) {
+  KindTotals sum;
+  for (size_t kind = 0; kind < kKindCount; ++kind) {
+    if (kKindTraits[kind].level != Level::kPhysical) continue;
+    sum.live_bytes += totals.kinds[kind].live_bytes;
+    sum.live_count += totals.kinds[kind].live_count;
+    sum.allocations += totals.kinds[kind].allocations;
+    sum.allocated_bytes += totals.kinds[kind].allocated_bytes;
+  }
+  return sum;
+}
+
+std::string ProcessResult::Label() const {
+  const std::string pid = "pid " + std::to_string(info.pid);
+  return identity.rank ? "rank " + std::to_string(*identity.rank) + " (" + pid + ")" : pid;
+}
+
+const DeviceResult* ProcessResult::FindDevice(int ordinal) const {
+  for (const DeviceResult& device : devices) {
+    if (device.info.ordinal == ordinal) return &device;
+  }
+  return nullptr;
+}
+
+uint64_t ProcessResult::PinnedBytes() const {
+  return host.Of(Kind::kPinned).live_bytes + host.Of(Kind::kRegistered).live_bytes +
+         host.Of(Kind::kHostVmm).live_bytes;
+}
+
+}  // namespace vramtrace

@@ -1,0 +1,262 @@
+// What the analyses find, as plain values. Times are wall-clock microseconds, and sizes are bytes.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "collector/trace/job.h"
+#include "collector/trace/recording.h"
+#include "tools/analysis/frame.h"
+
+namespace vramtrace {
+
+enum class Severity : uint8_t { kInfo, kWarning, kCritical };
+enum class Verdict : uint8_t { kUnfreed, kPlateau, kGrowing };
+enum class Cause : uint8_t {
+  kUnknown,
+  kExhausted,
+  kLeak,
+  kFragmentation,
+  kFrameworkCache,
+  kPoolIdle,
+  kLimit,
+  kOtherProcess,
+  kUntracked,
+  kOversized,
+  kNotDeviceMemory,
+};
+std::string_view NameOf(Severity severity);
+std::string_view NameOf(Verdict verdict);
+std::string_view NameOf(Cause cause);
+std::string_view NameOf(Level level);
+
+struct Finding {
+  std::string kind;
+  Severity severity = Severity::kInfo;
+  std::string message;
+  auto Wire() { return std::tie(kind, severity, message); }
+};
+
+// How a holder grew, over the part of the run in which it did. For objects, which have no size, "bytes"
+// are their number.
+struct Trend {
+  Verdict verdict = Verdict::kUnfreed;
+  uint64_t grown_bytes = 0;
+  uint64_t grown_count = 0;
+  uint64_t steps = 0;  // 0 if only the clock told its passes apart.
+  uint64_t duration_us = 0;
+  uint64_t bytes_per_step = 0;
+  uint64_t bytes_per_hour = 0;
+  auto Wire() {
+    return std::tie(verdict, grown_bytes, grown_count, steps, duration_us, bytes_per_step, bytes_per_hour);
+  }
+};
+
+// Live blocks of one level from one stack under one folded range.
+struct Holder {
+  uint64_t bytes = 0;
+  uint64_t count = 0;
+  Kind kind = Kind::kNone;  // This and the texts below are those of the largest part.
+  uint16_t flags = 0;
+  std::string api;
+  std::string library;  // The file name of the module that called CUDA.
+  std::string thread;
+  std::vector<std::string> range_path;
+  Frames stack;
+  uint64_t allocations = 0;  // Over the whole run.
+  Trend trend;
+  auto Wire() {
+    return std::tie(bytes, count, kind, flags, api, library, thread, range_path, stack, allocations, trend);
+  }
+};
+
+std::string JoinPath(const std::vector<std::string>& path);
+
+// One line of a table that adds up.
+struct Share {
+  std::string kind;  // For programs.
+  std::string label;
+  uint64_t bytes = 0;
+  bool estimated = false;
+  std::string remark;
+  auto Wire() { return std::tie(kind, label, bytes, estimated, remark); }
+};
+
+// One device's memory at one moment. Its holders and idle_bytes add up to live_bytes, as do its shares.
+struct MemoryView {
+  uint64_t time_us = 0;
+  uint64_t live_bytes = 0;
+  uint64_t idle_bytes = 0;
+  std::vector<Holder> holders;  // Largest first.
+  std::vector<Share> shares;
+  auto Wire() { return std::tie(time_us, live_bytes, idle_bytes, holders, shares); }
+};
+
+struct DeviceResult {
+  DeviceInfo info;
+  DeviceTotals totals;
+  uint64_t peak_bytes = 0;
+  uint64_t peak_us = 0;
+  std::vector<std::string> peak_range;
+  MemoryView end;
+  MemoryView peak;              // The moment at which holders held the most.
+  std::vector<Holder> objects;  // Contexts, modules, graph executables and the like, also if none is left.
+  std::vector<PoolState> pools;
+  History history;
+  std::vector<SampleTotals> samples;
+  auto Wire() {
+    return std::tie(info, totals, peak_bytes, peak_us, peak_range, end, peak, objects, pools, history,
+                    samples);
+  }
+};
+
+// The sum over the physical kinds.
+KindTotals PhysicalTotals(const DeviceTotals& totals);
+
+struct PinResult {
+  Holder holder;  // Only its blocks in mostly idle segments.
+  uint64_t idle_bytes = 0;
+  auto Wire() { return std::tie(holder, idle_bytes); }
+};
+
+// Another process on the same GPU.
+struct Neighbour {
+  uint32_t pid = 0;
+  std::optional<uint64_t> rank;
+  bool traced = false;
+  std::optional<uint64_t> bytes;  // All that it took, if NVML tells; else what its trace shows.
+  uint64_t idle_bytes = 0;
+  bool never_allocated = false;
+  std::string site;  // Its largest holder's, or that of its context if it never allocated.
+};
+
+struct OomResult {
+  // What the process itself recorded.
+  uint64_t time_us = 0;
+  int16_t device = kNoDevice;
+  Kind kind = Kind::kNone;
+  std::string api;
+  std::string library;
+  std::string thread;
+  uint64_t requested_bytes = 0;  // 0: the call names no size.
+  uint64_t failed_calls = 0;
+  bool recovered = false;
+  bool refused = false;         // By our limit.
+  bool from_framework = false;  // PyTorch's allocator asked.
+  uint64_t pool = 0;
+  std::vector<std::string> range_path;
+  Frames stack;
+  uint64_t total_bytes = 0;  // 0: unknown.
+  uint64_t limit_bytes = 0;
+  uint64_t free_bytes_plus_one = 0;
+  uint64_t steps = 0;
+  DeviceTotals totals;
+  MemoryView memory;
+  std::vector<Holder> objects;
+  std::vector<Holder> host_holders;
+  std::vector<PoolState> pools;
+  uint64_t cache_bytes = 0;
+  uint64_t cache_idle_bytes = 0;
+  uint64_t largest_free_block = 0;
+  std::vector<PinResult> pins;
+  std::vector<SampleTotals> samples;
+  auto Wire() {
+    return std::tie(time_us, device, kind, api, library, thread, requested_bytes, failed_calls, recovered,
+                    refused, from_framework, pool, range_path, stack, total_bytes, limit_bytes,
+                    free_bytes_plus_one, steps, totals, memory, objects, host_holders, pools, cache_bytes,
+                    cache_idle_bytes, largest_free_block, pins, samples);
+  }
+
+  std::optional<uint64_t> FreeBytes() const {
+    return free_bytes_plus_one != 0 ? std::optional(free_bytes_plus_one - 1) : std::nullopt;
+  }
+
+  // What follows once the whole job is known.
+  Cause cause = Cause::kUnknown;
+  std::string explanation;
+  std::vector<std::string> remarks;
+  std::vector<std::string> advice;
+  std::vector<Share> table;  // Adds up to the device's total.
+  std::vector<Neighbour> neighbours;
+};
+
+// Memory that one process lends and another borrows, matched by a digest of the handle.
+struct Sharing {
+  uint64_t digest = 0;
+  uint64_t bytes = 0;
+  int16_t device = kNoDevice;
+  Frames stack;
+  auto Wire() { return std::tie(digest, bytes, device, stack); }
+};
+
+struct SlowCall {
+  uint64_t count = 0;
+  uint64_t longest_us = 0;
+  std::string api;
+  Frames stack;
+  auto Wire() { return std::tie(count, longest_us, api, stack); }
+};
+
+// What CUPTI saw and the hooks did not.
+struct AuditResult {
+  AuditTotals totals;
+  uint64_t unseen_allocations = 0;
+  uint64_t unseen_bytes = 0;
+  auto Wire() { return std::tie(totals, unseen_allocations, unseen_bytes); }
+};
+
+// Everything about one process that needs no other. A summary stores exactly this.
+struct ProcessResult {
+  ProcessInfo info;
+  Status status = Status::kInterrupted;
+  int32_t exit_status = 0;
+  bool exact = true;
+  uint64_t lost_events = 0;
+  Progress progress;
+  uint64_t segments = 0;
+  uint64_t segment_bytes = 0;
+  uint64_t end_us = 0;
+  std::vector<DeviceResult> devices;
+  DeviceTotals host;  // Pinned and managed memory.
+  std::vector<Holder> host_holders;
+  std::vector<SampleTotals> host_samples;
+  std::vector<OomResult> ooms;
+  uint64_t omitted_ooms = 0;
+  SlowCall slow_calls;
+  AuditResult audit;
+  std::vector<Sharing> imports;
+  std::vector<Finding> findings;
+  auto Wire() {
+    return std::tie(info, status, exit_status, exact, lost_events, progress, segments, segment_bytes, end_us,
+                    devices, host, host_holders, host_samples, ooms, omitted_ooms, slow_calls, audit, imports,
+                    findings);
+  }
+
+  ProcessSource source;
+  JobIdentity identity;
+
+  // "rank 3 (pid 812)" or "pid 812".
+  std::string Label() const;
+  const DeviceResult* FindDevice(int ordinal) const;
+  uint64_t PinnedBytes() const;
+};
+
+struct JobOom {
+  const ProcessResult* process;
+  const OomResult* oom;
+};
+
+struct JobResult {
+  std::vector<ProcessResult> processes;  // By rank, then by start.
+  std::vector<JobOom> ooms;              // In time order.
+  std::vector<Finding> findings;         // The processes' too; the gravest first.
+  std::vector<uint64_t> missing_ranks;
+  std::optional<uint64_t> world_size;
+
+  JobResult() = default;
+  JobResult(JobResult&&) = default;  // `ooms` points into `processes`, so there is no copy.
+  JobResult& operator=(JobResult&&) = default;
+};
+
+}  // namespace vramtrace

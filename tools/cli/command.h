@@ -1,0 +1,72 @@
+// What a command declares. main.cpp alone knows the parser, which keeps that large header out of the other
+// files.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace vramtrace {
+
+inline constexpr int kExitDone = 0;
+inline constexpr int kExitCheckFailed = 1;
+inline constexpr int kExitUsage = 2;  // Also when nothing is readable.
+
+// Ends the command with its message, on one line, and kExitUsage.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+struct Option {
+  // A switch, one value (the function throws UsageError on a bad one), or all the values that remain.
+  using Target = std::variant<bool*, std::function<void(const std::string&)>, std::vector<std::string>*>;
+
+  std::string names;  // "-o,--output", or a positional argument's "TRACE".
+  std::string value_name;
+  std::string help;
+  Target target;
+  bool required = false;
+};
+
+Option Switch(std::string names, std::string help, bool& target);
+Option TextOption(std::string names, std::string value_name, std::string help, std::string& target);
+Option ChoiceOption(std::string names, const std::vector<std::string>& choices, std::string help,
+                    std::string& target);
+Option CountOption(std::string names, std::string help, std::optional<uint64_t>& target);
+Option SizeOption(std::string names, std::string help, std::optional<uint64_t>& target);
+Option TimeOption(std::string names, std::string help, std::optional<uint64_t>& target_us);
+Option Required(Option option);
+
+class Command {
+ public:
+  virtual ~Command() = default;
+  virtual int Run() = 0;
+
+  std::string name;
+  std::string summary;
+  std::string example;
+  std::vector<Option> options;  // They point into the command.
+
+ protected:
+  Command(std::string its_name, std::string its_summary, std::string its_example)
+      : name(std::move(its_name)), summary(std::move(its_summary)), example(std::move(its_example)) {}
+};
+
+// A command's file adds it with `const Registration<ItsClass> kRegistration(place in --help);`.
+using CommandMaker = std::unique_ptr<Command> (*)();
+void RegisterCommand(int place, CommandMaker make);
+std::vector<std::unique_ptr<Command>> AllCommands();
+
+template <class T>
+struct Registration {
+  explicit Registration(int place) noexcept {
+    RegisterCommand(place, []() -> std::unique_ptr<Command> { return std::make_unique<T>(); });
+  }
+};
+
+}  // namespace vramtrace

@@ -1,0 +1,28 @@
+#include <iostream>
+
+#include "tools/cli/reading.h"
+#include "tools/render/json.h"
+
+namespace vramtrace {
+namespace {
+
+class OomCommand : public ReadingCommand {
+ public:
+  OomCommand()
+      : ReadingCommand("oom", "Explain each out-of-memory failure, and say what to try",
+                       "vramtrace oom traces") {
+    AddTextOptions();
+  }
+
+  int Run() override {
+    const JobResult job = ReadJob();
+    Page page = StandardPage();
+    json_ ? WriteOomJson(job, std::cout) : WriteOomText(job, text_options(), page);
+    return kExitDone;
+  }
+};
+
+const Registration<OomCommand> kRegistration(20);
+
+}  // namespace
+}  // namespace vramtrace

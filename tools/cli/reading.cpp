@@ -1,0 +1,92 @@
+#include "tools/cli/reading.h"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <iostream>
+
+#include "collector/settings.h"
+#include "collector/trace/clock.h"
+#include "collector/trace/files.h"
+
+namespace vramtrace {
+namespace {
+
+constexpr uint64_t kQuietUs = 500'000;
+constexpr uint64_t kRedrawUs = 100'000;
+
+bool IsCapableTerminal(int fd) {
+  const char* terminal = std::getenv("TERM");
+  return isatty(fd) != 0 && (terminal == nullptr || std::string_view(terminal) != "dumb");
+}
+
+}  // namespace
+
+std::string DefaultTrace() {
+  std::vector<std::string> complaints;
+  return SettingsFromEnvironment(complaints).dir;
+}
+
+bool WantsColour(int fd) {
+  const char* no_colour = std::getenv("NO_COLOR");
+  return IsCapableTerminal(fd) && (no_colour == nullptr || *no_colour == 0);
+}
+
+ProgressLine::ProgressLine() : next_us_(IsCapableTerminal(STDERR_FILENO) ? NowUs() + kQuietUs : UINT64_MAX) {}
+
+ProgressLine::~ProgressLine() {
+  if (shown_) std::cerr << "\r\x1b[K";
+}
+
+void ProgressLine::Show(uint64_t done, uint64_t total) {
+  if (NowUs() < next_us_) return;
+  next_us_ = NowUs() + kRedrawUs;
+  shown_ = true;
+  std::cerr << "\rReading... " + PercentOf(std::min(done, total), total) + "\x1b[K";
+}
+
+ReadingCommand::ReadingCommand(std::string its_name, std::string its_summary, std::string its_example)
+    : Command(std::move(its_name), std::move(its_summary), std::move(its_example)) {
+  options = {
+      TextOption("TRACE", "", "A trace folder, one process's folder or one segment (default: VRAMTRACE_DIR)",
+                 trace_),
+      Switch("--json", "Print JSON", json_),
+      CountOption("--pid", "Only this process", selection_.pid),
+      CountOption("--rank", "Only this rank", selection_.rank),
+      CountOption("--device", "Only this device, by its ordinal in the process", selection_.device),
+      TextOption("--sysroot", "DIR", "Look for the program's binaries here too", symbol_options_.sysroot),
+      Switch("--debuginfod", "Fetch missing symbols from the servers in DEBUGINFOD_URLS",
+             symbol_options_.debuginfod)};
+}
+
+void ReadingCommand::AddTextOptions() {
+  options.push_back(CountOption("--top", "Show this many holders (default 8)", top_));
+  options.push_back(Switch("--all", "Show every process and every OOM in full", text_options_.all));
+  options.push_back(Switch("--all-frames",
+                           "Show whole stacks, with the interpreter's and the allocators' frames",
+                           text_options_.all_frames));
+}
+
+TextOptions ReadingCommand::text_options() const {
+  TextOptions text = text_options_;
+  text.top = top_.value_or(text.top);
+  return text;
+}
+
+Symbolizer& ReadingCommand::symbolizer() {
+  const std::string& sysroot = symbol_options_.sysroot;
+  if (!sysroot.empty() && !IsDirectory(sysroot))
+    throw UsageError("--sysroot " + sysroot + " is not a folder");
+  return symbolizer_ ? *symbolizer_ : symbolizer_.emplace(symbol_options_);
+}
+
+JobResult ReadingCommand::ReadJob(const std::string& trace) {
+  std::signal(SIGPIPE, SIG_IGN);
+  ProgressLine progress;
+  return AnalyzeJob(FindProcesses(trace), symbolizer(), selection_,
+                    [&](size_t done, size_t total) { progress.Show(done, total); });
+}
+
+Page ReadingCommand::StandardPage() { return {std::cout, WantsColour(STDOUT_FILENO)}; }
+
+}  // namespace vramtrace

@@ -1,0 +1,57 @@
+// What the commands that read a trace have in common.
+#pragma once
+
+#include "tools/analysis/job.h"
+#include "tools/cli/command.h"
+#include "tools/render/text.h"
+
+namespace vramtrace {
+
+// VRAMTRACE_DIR, or its default.
+std::string DefaultTrace();
+
+// Colour goes only to a terminal, and not under NO_COLOR.
+bool WantsColour(int fd);
+
+// One line on a terminal's stderr, shown only once a read has taken a while, and gone when it ends.
+class ProgressLine {
+ public:
+  ProgressLine();
+  ~ProgressLine();
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+
+  void Show(uint64_t done, uint64_t total);
+
+ private:
+  uint64_t next_us_;
+  bool shown_ = false;
+};
+
+// Declares TRACE, --json, the filters and the symbol options.
+class ReadingCommand : public Command {
+ protected:
+  ReadingCommand(std::string its_name, std::string its_summary, std::string its_example);
+
+  // Declares --top, --all and --all-frames.
+  void AddTextOptions();
+  TextOptions text_options() const;
+
+  // The result's frames live as long as the command.
+  JobResult ReadJob() { return ReadJob(trace_); }
+  JobResult ReadJob(const std::string& trace);
+  Symbolizer& symbolizer();
+  static Page StandardPage();
+
+  std::string trace_ = DefaultTrace();
+  bool json_ = false;
+  Selection selection_;
+
+ private:
+  SymbolOptions symbol_options_;
+  std::optional<Symbolizer> symbolizer_;
+  TextOptions text_options_;
+  std::optional<uint64_t> top_;
+};
+
+}  // namespace vramtrace

@@ -1,0 +1,35 @@
+#include <iostream>
+
+#include "tools/cli/reading.h"
+#include "tools/render/json.h"
+
+namespace vramtrace {
+namespace {
+
+class TimelineCommand : public ReadingCommand {
+ public:
+  TimelineCommand()
+      : ReadingCommand("timeline", "Chart memory over time, with the peak, ranges and OOMs",
+                       "vramtrace timeline traces --from 10s --to 2m --device 0") {
+    options.push_back(TimeOption("--from", "Start this long after recording began", window_.from_us));
+    options.push_back(TimeOption("--to", "End this long after recording began", window_.to_us));
+    options.push_back(TimeOption("--interval", "The length of one bucket (default: to fit the chart)",
+                                 window_.interval_us));
+  }
+
+  int Run() override {
+    const JobResult job = ReadJob();
+    const Timeline timeline = BuildTimeline(job, window_);
+    Page page = StandardPage();
+    json_ ? WriteTimelineJson(timeline, job, std::cout) : WriteTimelineText(timeline, job, page);
+    return kExitDone;
+  }
+
+ private:
+  TimelineOptions window_{.buckets = kChartColumns};
+};
+
+const Registration<TimelineCommand> kRegistration(40);
+
+}  // namespace
+}  // namespace vramtrace

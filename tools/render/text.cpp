@@ -1,0 +1,128 @@
+#include "tools/render/text.h"
+
+#include <algorithm>
+#include <ctime>
+
+#include "tools/analysis/phrases.h"
+
+namespace vramtrace {
+namespace {
+
+constexpr size_t kOwnFramesShown = 6;
+constexpr size_t kMaxFindingsShown = 30;
+
+Page::Row RowOf(const Holder& holder) {
+  std::string remark = (holder.flags & flag::kBorrowed) != 0 ? "(borrowed)" : "";
+  if (holder.trend.verdict == Verdict::kGrowing && holder.bytes != 0) {
+    remark += (remark.empty() ? "+" : " +") + DescribeRate(holder.trend);
+  }
+  return {((holder.flags & flag::kEstimated) != 0 ? "~" : "") + FormatBytes(holder.bytes),
+          FormatCount(holder.count),
+          std::string(NounFor(holder.kind)) + (holder.count == 1 ? "" : "s"),
+          JoinPath(holder.range_path),
+          SiteOf(holder.stack),
+          remark};
+}
+
+}  // namespace
+
+std::string PercentOf(uint64_t part, uint64_t whole) {
+  return whole == 0 ? ""
+                    : std::to_string(
+                          static_cast<uint64_t>((static_cast<__uint128_t>(part) * 100 + whole / 2) / whole)) +
+                          '%';
+}
+
+std::string ClockTime(uint64_t wall_us) {
+  const auto seconds = static_cast<time_t>(wall_us / 1'000'000);
+  tm local{};
+  char text[32]{};
+  if (localtime_r(&seconds, &local) != nullptr) std::strftime(text, sizeof(text), "%H:%M:%S", &local);
+  return text + std::to_string(1000 + wall_us / 1000 % 1000).replace(0, 1, 1, '.');
+}
+
+std::string DescribeDevice(const DeviceInfo& device) {
+  return "GPU " + std::to_string(device.ordinal) + (device.name.empty() ? "" : ", " + device.name);
+}
+
+void WriteStack(const Frames& stack, const TextOptions& options, std::string_view indent, Page& page) {
+  const Frames frames = options.all_frames ? stack : OwnFrames(stack);
+  const size_t shown = options.all_frames ? frames.size() : std::min(frames.size(), kOwnFramesShown);
+  for (size_t i = 0; i < shown; ++i) {
+    page.Line(std::string(indent) + (i == 0 ? "at " : "   ") + Describe(*frames[i]),
+              i == 0 ? Tone::kPlain : Tone::kFaint);
+  }
+  if (shown < frames.size())
+    page.Line(std::string(indent) + "   ... (--all-frames shows the rest)", Tone::kFaint);
+}
+
+void WriteHolders(std::string_view title, const std::vector<Holder>& holders, const TextOptions& options,
+                  Page& page) {
+  if (holders.empty()) return;
+  page.Blank();
+  page.Line(title, Tone::kBold);
+  const size_t shown = std::min(holders.size(), options.top);
+  std::vector<Page::Row> rows;
+  for (size_t i = 0; i < shown; ++i) {
+    rows.push_back(RowOf(holders[i]));
+    if (!options.all_frames) continue;
+    page.Table("rrl~~l", std::exchange(rows, {}));
+    WriteStack(holders[i].stack, options, "      ", page);
+  }
+  Holder rest;
+  for (size_t i = shown; i < holders.size(); ++i) {
+    rest.bytes += holders[i].bytes;
+    rest.count += holders[i].count;
+  }
+  if (shown < holders.size()) {
+    rows.push_back({FormatBytes(rest.bytes), FormatCount(rest.count), "more", "",
+                    "from " + Counted(holders.size() - shown, "other site")});
+  }
+  page.Table("rrl~~l", std::move(rows));
+}
+
+void WriteShares(const std::vector<Share>& shares, uint64_t whole, std::string_view total_label, Page& page) {
+  std::vector<Page::Row> rows;
+  uint64_t sum = 0;
+  for (const Share& share : shares) {
+    sum += share.bytes;
+    if (share.bytes == 0 && share.kind == "unattributed") continue;
+    rows.push_back({share.label, (share.estimated ? "~" : "") + FormatBytes(share.bytes),
+                    PercentOf(share.bytes, whole), share.remark});
+  }
+  rows.push_back({std::string(total_label), FormatBytes(sum)});
+  page.Table("~rr~", std::move(rows));
+}
+
+void WriteFindings(const std::vector<Finding>& findings, Severity least, bool with_ooms, Page& page) {
+  size_t count = 0;
+  for (const Finding& finding : findings) {
+    if (finding.severity < least || (finding.kind == "oom" && !with_ooms) || ++count > kMaxFindingsShown)
+      continue;
+    constexpr std::string_view kLeads[] = {"Note: ", "Warning: ", "Critical: "};
+    constexpr Tone kTones[] = {Tone::kPlain, Tone::kWarning, Tone::kCritical};
+    const size_t index = static_cast<size_t>(finding.severity) % std::size(kLeads);
+    page.Paragraph(kLeads[index], finding.message, kTones[index]);
+  }
+  if (count > kMaxFindingsShown)
+    page.Line("... and " + Counted(count - kMaxFindingsShown, "more finding") + " (see --json)");
+}
+
+void WriteCoverage(const JobResult& job, Page& page) {
+  uint64_t lost_events = 0;
+  bool exact = true;
+  for (const ProcessResult& process : job.processes) {
+    lost_events += process.lost_events;
+    exact = exact && process.exact;
+  }
+  const std::string seen = job.world_size ? FormatCount(*job.world_size - job.missing_ranks.size()) + " of " +
+                                                Counted(*job.world_size, "rank")
+                                          : Counted(job.processes.size(), "process", "processes");
+  const std::string lost = lost_events != 0 ? ", " + Counted(lost_events, "event") + " lost"
+                           : exact          ? ", no events lost"
+                                            : "";
+  page.Line("Seen: " + seen + lost + (exact ? "." : "; the figures are not exact."),
+            exact ? Tone::kFaint : Tone::kWarning);
+}
+
+}  // namespace vramtrace

@@ -1,0 +1,35 @@
+// Results as text.
+#pragma once
+
+#include "tools/analysis/timeline.h"
+#include "tools/render/page.h"
+
+namespace vramtrace {
+
+struct TextOptions {
+  size_t top = 8;           // Holders per table.
+  bool all_frames = false;  // Whole stacks, with the interpreter's and the allocators' frames.
+  bool all = false;         // Every process and every OOM in full.
+};
+
+void WriteReportText(const JobResult& job, const TextOptions& options, Page& page);
+void WriteOomText(const JobResult& job, const TextOptions& options, Page& page);
+void WriteTimelineText(const Timeline& timeline, const JobResult& job, Page& page);
+// What `run` prints when the program has ended.
+void WriteRunSummary(const JobResult& job, const std::string& trace, Page& page);
+
+// A timeline with this many buckets fills the page.
+inline constexpr size_t kChartColumns = 84;
+
+// The pieces that every command's text shares.
+void WriteStack(const Frames& stack, const TextOptions& options, std::string_view indent, Page& page);
+void WriteHolders(std::string_view title, const std::vector<Holder>& holders, const TextOptions& options,
+                  Page& page);
+void WriteShares(const std::vector<Share>& shares, uint64_t whole, std::string_view total_label, Page& page);
+void WriteFindings(const std::vector<Finding>& findings, Severity least, bool with_ooms, Page& page);
+void WriteCoverage(const JobResult& job, Page& page);
+std::string DescribeDevice(const DeviceInfo& device);
+std::string ClockTime(uint64_t wall_us);
+std::string PercentOf(uint64_t part, uint64_t whole);
+
+}  // namespace vramtrace

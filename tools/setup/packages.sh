@@ -1,0 +1,25 @@
+# shellcheck shell=bash
+# The Debian and Ubuntu packages that each of tools/dev's jobs needs.
+# shellcheck disable=SC2034
+build_packages=(g++ cmake ninja-build ccache pkg-config python3 python3-venv libcli11-dev libfmt-dev libspdlog-dev
+  libzstd-dev libxxhash-dev robin-map-dev libdw-dev libelf-dev libunwind-dev libprotozero-dev zlib1g-dev
+  libgtest-dev libgmock-dev libbenchmark-dev)
+test_packages=(clang ffmpeg git tmux)
+lint_packages=(clang-format clang-tidy shellcheck)
+
+# install_packages PACKAGE...: installs those that are missing.
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "Not Debian or Ubuntu, so nothing is installed. The build needs the likes of: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  [[ ${#missing[@]} -gt 0 ]] || return 0
+  [[ $EUID -eq 0 ]] || as_root=(sudo)
+  echo "Installing ${missing[*]}" >&2
+  "${as_root[@]}" apt-get update -qq >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
