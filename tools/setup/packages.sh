@@ -3,8 +3,8 @@
 # shellcheck disable=SC2034
 build_packages=(g++ cmake ninja-build ccache pkg-config python3 python3-venv libcli11-dev libfmt-dev libspdlog-dev
   libzstd-dev libxxhash-dev robin-map-dev libdw-dev libelf-dev libunwind-dev libprotozero-dev zlib1g-dev
-  libgtest-dev libgmock-dev libbenchmark-dev)
-test_packages=(clang ffmpeg git tmux)
+  libjs-dygraphs libgtest-dev libgmock-dev libbenchmark-dev)
+test_packages=(chromium clang ffmpeg git openmpi-bin tmux)
 lint_packages=(clang-format clang-tidy shellcheck)
 
 # install_packages PACKAGE...: installs those that are missing.
