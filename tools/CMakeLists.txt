@@ -1,9 +1,12 @@
 pkg_check_modules(libdw REQUIRED IMPORTED_TARGET libdw)
+find_package(ZLIB REQUIRED)
+find_path(PROTOZERO_INCLUDE protozero/pbf_writer.hpp REQUIRED)
 find_path(CLI11_INCLUDE CLI/CLI.hpp REQUIRED)
 
-file(GLOB analysis_sources CONFIGURE_DEPENDS analysis/*.cpp render/*.cpp)
+file(GLOB_RECURSE analysis_sources CONFIGURE_DEPENDS analysis/*.cpp render/*.cpp)
 vramtrace_library(vramtrace_analysis ${analysis_sources})
-target_link_libraries(vramtrace_analysis PUBLIC vramtrace_trace PRIVATE PkgConfig::libdw)
+target_include_directories(vramtrace_analysis SYSTEM PUBLIC ${PROTOZERO_INCLUDE})
+target_link_libraries(vramtrace_analysis PUBLIC vramtrace_trace ZLIB::ZLIB PRIVATE PkgConfig::libdw)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(vramtrace ${cli_sources})
