@@ -41,6 +41,32 @@ constexpr Setting kSettings[] = {
      "Refuse device allocations past this, per process and device"},
     {"PINNED_LIMIT", Setting::kSize, &Settings::pinned_limit, "",
      "Refuse to pin or register host memory past this"},
+    {"WARN_AT", Setting::kAmount, &Settings::warn_at, "80%",
+     "Alert with a warning at this use of the device or the limit; off turns it off"},
+    {"CRITICAL_AT", Setting::kAmount, &Settings::critical_at, "95%", "Alert as critical at this use"},
+    {"LARGE_ALLOCATION", Setting::kSize, &Settings::large_allocation, "100MiB",
+     "Record an alert for a single allocation over this; 0 turns it off"},
+    {"IDLE_SHARE", Setting::kShare, &Settings::idle_share, "30%",
+     "Record an alert when more of the reserved memory is idle"},
+    {"HOST_BUDGET", Setting::kSize, &Settings::host_budget, "",
+     "Alert when the process's resident host memory is over this"},
+    {"ACTION_COMMAND", Setting::kText, &Settings::action_command, "",
+     "A shell command to run when memory is short, with the facts in its environment"},
+    {"ACTION_TRIM", Setting::kSwitch, &Settings::action_trim, "0",
+     "Return idle pool memory to the device when memory is short"},
+    {"ACTION_AT", Setting::kAmount, &Settings::action_at, "90%", "Take the actions at this use"},
+    {"AGGRESSIVE_AT", Setting::kAmount, &Settings::aggressive_at, "95%",
+     "Take them again, marked aggressive, at this use"},
+    {"ACTION_COOLDOWN", Setting::kTime, &Settings::action_cooldown_us, "30s",
+     "Time before the actions repeat on a device"},
+    {"ACTION_TIMEOUT", Setting::kTime, &Settings::action_timeout_us, "30s",
+     "Kill the action's command after this; 0 never does"},
+    {"PROMETHEUS", Setting::kPath, &Settings::prometheus, "",
+     "A Prometheus text file to keep up to date; %p, %h and %r stand for pid, host and rank"},
+    {"JOB", Setting::kText, &Settings::job, "", "The job's name, instead of the launcher's"},
+    {"RANK", Setting::kCount, &Settings::rank, "", "This process's rank, instead of the launcher's"},
+    {"LOCAL_RANK", Setting::kCount, &Settings::local_rank, "", "Its rank on its host"},
+    {"WORLD_SIZE", Setting::kCount, &Settings::world_size, "", "How many ranks the job has", 1},
 };
 
 bool IsOneOf(std::string_view text, std::string_view choices) {
@@ -96,7 +122,7 @@ std::optional<std::string> Setting::Apply(std::string_view text, Settings& setti
     }
     case kAmount:
     case kShare: {
-      const std::optional<Amount> amount = ParseAmount(text);
+      const std::optional<Amount> amount = Lowercase(Trim(text)) == "off" ? Amount{} : ParseAmount(text);
       if (!amount || (type == kShare && amount->bytes != 0)) {
         return type == kShare ? "a share such as 30%" : "a size such as 20GiB, or a share such as 80%";
       }

@@ -32,6 +32,23 @@ struct Settings {
   uint64_t sample_interval_us = 0;
   Amount limit;
   uint64_t pinned_limit = 0;
+  Amount warn_at;
+  Amount critical_at;
+  uint64_t large_allocation = 0;
+  Amount idle_share;
+  uint64_t host_budget = 0;
+  std::string action_command;
+  bool action_trim = false;
+  Amount action_at;
+  Amount aggressive_at;
+  uint64_t action_cooldown_us = 0;
+  uint64_t action_timeout_us = 0;
+  std::string prometheus;
+  // These only get checked here: a trace keeps the variables themselves, as it does a launcher's.
+  std::string job;
+  uint64_t rank = 0;
+  uint64_t local_rank = 0;
+  uint64_t world_size = 0;
 };
 
 struct Setting {

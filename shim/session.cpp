@@ -135,6 +135,8 @@ Session* StartSession() noexcept {
   return ActiveSession();
 }
 
+void OnDeviceFirstUsed(Session&, const DeviceInfo&) noexcept {}
+
 void AddNote(std::string_view kind, std::string_view message, bool is_warning) noexcept {
   Harmlessly([&] {
     auto note = std::make_unique<const Note>(Note{std::string(kind), std::string(message), is_warning});

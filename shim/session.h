@@ -6,6 +6,7 @@
 
 namespace vramtrace {
 
+struct DeviceInfo;
 struct Session;
 
 // Points into a page that a fork wipes, so that a child never finds its parent's session.
@@ -18,6 +19,9 @@ inline Session* ActiveSession() {
 
 // Starts recording, if that has not been tried yet. Call only once CUDA has shown itself initialised.
 Session* StartSession() noexcept;
+
+// Call once for each device, after defining it. Does not wait.
+void OnDeviceFirstUsed(Session& session, const DeviceInfo& device) noexcept;
 
 // Something that reports should say about this recording. Before it starts, a few are kept for then.
 void AddNote(std::string_view kind, std::string_view message, bool is_warning) noexcept;

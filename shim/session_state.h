@@ -13,6 +13,8 @@
 
 namespace vramtrace {
 
+class Monitor;
+
 struct Session {
   Settings settings;
   std::unique_ptr<Recorder> recorder;
@@ -22,6 +24,8 @@ struct Session {
   Pools pools{*this};
   Graphs graphs{*this};
   std::unique_ptr<Limit> limit;  // Null unless one is set.
+  Monitor* monitor = nullptr;
+  std::atomic<bool> paused{false};  // By the program: no stacks, samples, alerts or actions.
   Lenders lenders;
   std::atomic<uint64_t> next_range_id{1};
   std::atomic<uint64_t> last_oom_flush_us{0};

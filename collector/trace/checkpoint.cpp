@@ -43,6 +43,10 @@ std::string EncodeSegmentStart(const ProcessInfo& process, const Ledger& ledger,
     put(RecordType::kOpenRange, OpenRange{instance, range});
   for (const Incident& incident : state.incidents) put(RecordType::kIncident, incident);
   for (const auto& [key, sample] : state.samples) put(RecordType::kSampleTotals, sample);
+  for (const auto& [key, sample] : state.run_samples) put(RecordType::kRunSampleTotals, sample);
+  for (const Notice& notice : state.notices) put(RecordType::kNotice, notice);
+  for (const auto& [key, totals] : state.notice_totals) put(RecordType::kNoticeTotals, totals);
+  for (const Incident& snapshot : state.snapshots) put(RecordType::kSnapshot, snapshot);
   put(RecordType::kAuditTotals, state.audit);
   for (const auto& [key, entry] : state.audit_entries) put(RecordType::kAuditEntry, entry);
   put(RecordType::kProgress, progress);
@@ -93,11 +97,24 @@ void AbsorbCheckpointRecord(RecordType type, std::string_view body, LedgerState&
     case RecordType::kIncident:
       state.incidents.push_back(Decode<Incident>(body));
       break;
-    case RecordType::kSampleTotals: {
+    case RecordType::kSampleTotals:
+    case RecordType::kRunSampleTotals: {
       const auto sample = Decode<SampleTotals>(body);
-      state.samples[{sample.device, sample.metric, sample.subject}] = sample;
+      auto& series = type == RecordType::kSampleTotals ? state.samples : state.run_samples;
+      series[{sample.device, sample.metric, sample.subject}] = sample;
       break;
     }
+    case RecordType::kNotice:
+      state.notices.push_back(Decode<Notice>(body));
+      break;
+    case RecordType::kNoticeTotals: {
+      const auto totals = Decode<NoticeTotals>(body);
+      state.notice_totals[{totals.latest.event.device, totals.latest.kind()}] = totals;
+      break;
+    }
+    case RecordType::kSnapshot:
+      state.snapshots.push_back(Decode<Incident>(body));
+      break;
     case RecordType::kAuditTotals:
       state.audit = Decode<AuditTotals>(body);
       break;

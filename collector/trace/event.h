@@ -28,6 +28,7 @@ enum class EventType : uint8_t {
   kThreadEnd = 16,
   kSample = 17,
   kAudit = 18,
+  kNotice = 19,
 };
 
 enum class Kind : uint8_t {
@@ -115,9 +116,10 @@ inline constexpr uint16_t kEstimated = 1 << 1;      // The driver does not tell 
 inline constexpr uint16_t kDuringCapture = 1 << 2;  // A stream capture was open.
 inline constexpr uint16_t kBorrowed = 1 << 3;       // The range and Python frames are another thread's.
 inline constexpr uint16_t kEveryReference = 1 << 4;
-inline constexpr uint16_t kRelease = 1
-                                     << 5;  // On an audit event, a sample or a reserve: its subject is gone.
-inline constexpr uint16_t kRefused = 1 << 6;  // On a failure: by our limit, not by the driver.
+// On an audit event, a sample, a reserve or a notice: its subject is gone.
+inline constexpr uint16_t kRelease = 1 << 5;
+inline constexpr uint16_t kRefused = 1 << 6;     // On a failure: by our limit, not by the driver.
+inline constexpr uint16_t kAggressive = 1 << 7;  // On an action's notice.
 // Set by the ledger alone:
 inline constexpr uint16_t kArena = 1 << 8;     // A framework carves its tensors from this block.
 inline constexpr uint16_t kUnbacked = 1 << 9;  // A tensor that lies in no recorded device block.

@@ -12,6 +12,21 @@ bool CanFail(const Event& event) {
                                          event.type == EventType::kResetContext);
 }
 
+void AddToSeries(const Event& sample, std::map<SampleKey, SampleTotals>& series) {
+  const SampleKey key{sample.device, sample.address, sample.extra};
+  if (series.size() >= kMaxSampleSeries && !series.contains(key)) return;
+  SampleTotals& totals = series[key];
+  totals = {sample.device,
+            sample.address,
+            sample.extra,
+            totals.count + 1,
+            totals.sum + sample.size,
+            std::max(totals.peak, sample.size),
+            totals.count == 0 ? sample.size : totals.first,
+            sample.size,
+            sample.time_us};
+}
+
 }  // namespace
 
 void Ledger::Apply(const Event& event) {
@@ -73,6 +88,9 @@ void Ledger::Apply(const Event& event) {
       break;
     case EventType::kAudit:
       Audit(event);
+      break;
+    case EventType::kNotice:
+      AddNotice(event);
       break;
     case EventType::kMark:
     case EventType::kSlowCall:
@@ -205,21 +223,12 @@ void Ledger::Cancel(const Event& event) {
 }
 
 void Ledger::AddSample(const Event& event) {
-  const SampleKey key{event.device, event.address, event.extra};
   if ((event.flags & flag::kRelease) != 0) {
-    state_.samples.erase(key);
-  } else if (state_.samples.size() < kMaxSampleSeries || state_.samples.contains(key)) {
-    SampleTotals& totals = state_.samples[key];
-    totals = {event.device,
-              event.address,
-              event.extra,
-              totals.count + 1,
-              totals.sum + event.size,
-              std::max(totals.peak, event.size),
-              totals.count == 0 ? event.size : totals.first,
-              event.size,
-              event.time_us};
+    state_.samples.erase({event.device, event.address, event.extra});
+    return;
   }
+  AddToSeries(event, state_.samples);
+  if (event.extra == 0) AddToSeries(event, state_.run_samples);
 }
 
 void Ledger::Restore(LedgerState state) {
@@ -256,11 +265,15 @@ void Ledger::Collect(IdSet pinned) {
   for (const auto& [ordinal, device] : state_.devices) {
     for (const Peak& peak : device.peaks) pinned.insert(peak.range);
   }
-  for (const Incident& incident : state_.incidents) {
-    keep_event(incident.first);
-    keep_event(incident.last);
-    for (const Site& site : incident.sites) keep_site(site);
+  for (const std::vector<Incident>* moments : {&state_.incidents, &state_.snapshots}) {
+    for (const Incident& incident : *moments) {
+      keep_event(incident.first);
+      keep_event(incident.last);
+      for (const Site& site : incident.sites) keep_site(site);
+    }
   }
+  for (const Notice& notice : state_.notices) keep_event(notice.event);
+  for (const auto& [key, totals] : state_.notice_totals) keep_event(totals.latest.event);
   definitions_.KeepOnly(std::move(pinned));
 }
 

@@ -81,6 +81,10 @@ class Ledger {
   void Snapshot(Incident& incident);
   void BoundIncidents();
 
+  // ledger_notices.cpp
+  void AddNotice(const Event& event);
+  void CatchOom(const Notice& notice);
+
   // ledger_audit.cpp
   void Audit(const Event& event);
   void Balance(const Event& event, int64_t surplus);

@@ -8,6 +8,7 @@
 #include "collector/trace/event.h"
 #include "collector/trace/growth.h"
 #include "collector/trace/id_map.h"
+#include "collector/trace/notices.h"
 
 namespace vramtrace {
 
@@ -214,9 +215,11 @@ struct Incident {
   std::vector<PoolState> pools;
   CacheLayout cache;
   std::vector<SampleTotals> samples;
+  bool caught = false;  // The program reported it through vramtrace.h.
+  std::string note;     // What it said then, or a snapshot's name.
   auto Wire() {
     return std::tie(first, last, requested_bytes, driver_failures, open, recovered, awaits_tensor, totals,
-                    steps, sites, pools, cache, samples);
+                    steps, sites, pools, cache, samples, caught, note);
   }
 };
 
@@ -267,7 +270,11 @@ struct LedgerState {
   IdMap<ThreadState> threads;
   IdMap<uint64_t> open_ranges;  // Instance to RangeNode.
   std::vector<Incident> incidents;
-  std::map<SampleKey, SampleTotals> samples;
+  std::map<SampleKey, SampleTotals> samples;      // The series whose latest value still holds.
+  std::map<SampleKey, SampleTotals> run_samples;  // Those without a subject, over the whole run.
+  std::vector<Notice> notices;                    // In order: the first and the latest of each kind.
+  std::map<NoticeKey, NoticeTotals> notice_totals;
+  std::vector<Incident> snapshots;  // The latest. `last` is the notice.
   AuditTotals audit;
   IdMap<AuditEntry> audit_entries;
 

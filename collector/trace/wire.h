@@ -49,6 +49,10 @@ enum class RecordType : uint32_t {
   kSampleTotals = 41,
   kAuditTotals = 42,
   kAuditEntry = 43,
+  kRunSampleTotals = 44,
+  kNotice = 45,
+  kNoticeTotals = 46,
+  kSnapshot = 47,
 };
 
 template <class T>
