@@ -54,6 +54,10 @@ std::string ProcPath(int fd) { return "/proc/self/fd/" + std::to_string(fd); }
   throw UsageError(path + " exists; add --force to replace it");
 }
 
+[[noreturn]] void Fail(const std::string& path, int error) {
+  throw UsageError((path == "-" ? "the output" : path) + " could not be written: " + ErrorText(error));
+}
+
 // Returns 0 or an errno value.
 int RenameUnlessTaken(const std::string& from, const std::string& to) {
   if (renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE) == 0) return 0;
@@ -82,7 +86,7 @@ OutputFile::OutputFile(std::string path, bool force)
     target_ = target;
     OpenTemporary();
   }
-  if (fd_ < 0) Fail(errno);
+  if (fd_ < 0) Fail(path_, errno);
 }
 
 OutputFile::~OutputFile() {
@@ -102,9 +106,10 @@ void OutputFile::OpenTemporary() {
 
 void OutputFile::NameTemporary() {
   struct stat file {};
-  if (fstat(fd_, &file) != 0) Fail(errno);
+  if (fstat(fd_, &file) != 0) Fail(path_, errno);
   const std::string name = FolderOf(target_) + "/.vramtrace-" + std::to_string(file.st_ino);
-  if (linkat(AT_FDCWD, ProcPath(fd_).c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0) Fail(errno);
+  if (linkat(AT_FDCWD, ProcPath(fd_).c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0)
+    Fail(path_, errno);
   temporary_ = name;
 }
 
@@ -124,22 +129,59 @@ OutputFile::int_type OutputFile::overflow(int_type next) {
 }
 
 void OutputFile::Commit() {
-  if (sync() != 0 && error_ != EPIPE) Fail(error_);
+  if (sync() != 0 && error_ != EPIPE) Fail(path_, error_);
   if (target_.empty()) return;
   if (temporary_.empty()) NameTemporary();
   // A network file system reports a full disk only now.
-  if (close(std::exchange(fd_, -1)) != 0) Fail(errno);
+  if (close(std::exchange(fd_, -1)) != 0) Fail(path_, errno);
   if (force_) {
-    if (std::rename(temporary_.c_str(), target_.c_str()) != 0) Fail(errno);
+    if (std::rename(temporary_.c_str(), target_.c_str()) != 0) Fail(path_, errno);
   } else if (const int error = RenameUnlessTaken(temporary_, target_); error != 0) {
     if (error == EEXIST) RefuseExisting(path_);
-    Fail(error);
+    Fail(path_, error);
   }
   temporary_.clear();
 }
 
-void OutputFile::Fail(int error) const {
-  throw UsageError((path_ == "-" ? "the output" : path_) + " could not be written: " + ErrorText(error));
+bool IsStream(const std::string& path) {
+  std::error_code error;
+  return DescriptorNamedBy(FollowLinks(path)) || fs::is_other(path, error);
+}
+
+OutputFolder::OutputFolder(const std::string& path, bool force,
+                           bool (*is_replaceable)(const std::string& folder))
+    : path_(path) {
+  if (path.empty()) throw UsageError("the output's name is empty");
+  std::error_code error;
+  target_ = fs::weakly_canonical(fs::absolute(path, error), error);
+  if (error) Fail(path_, error.value());
+  if (target_.size() > 1 && target_.ends_with('/')) target_.pop_back();
+  replaces_ = fs::exists(target_, error) && !(IsDirectory(target_) && fs::is_empty(target_, error));
+  if (replaces_ && !is_replaceable(target_))
+    throw UsageError(path + " exists and is not the folder of an earlier export, so it is not replaced");
+  if (replaces_ && !force) RefuseExisting(path);
+  workspace_ = TemporaryPattern(target_);
+  if (mkdtemp(workspace_.data()) == nullptr) Fail(path_, errno);
+}
+
+OutputFolder::~OutputFolder() {
+  std::error_code error;
+  if (!workspace_.empty()) fs::remove_all(workspace_, error);
+}
+
+std::string OutputFolder::PathFor(const std::string& name) const {
+  std::string path = workspace_ + "/new/" + name;
+  if (const int error = MakeDirectories(FolderOf(path), 0700); error != 0) Fail(path_, error);
+  return path;
+}
+
+void OutputFolder::Commit() {
+  const std::string old = workspace_ + "/old";
+  if (replaces_ && std::rename(target_.c_str(), old.c_str()) != 0) Fail(path_, errno);
+  if (std::rename((workspace_ + "/new").c_str(), target_.c_str()) == 0) return;
+  const int error = errno;
+  if (replaces_ && std::rename(old.c_str(), target_.c_str()) != 0) workspace_.clear();
+  Fail(path_, error);
 }
 
 }  // namespace vramtrace

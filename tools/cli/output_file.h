@@ -1,4 +1,4 @@
-// A file that a command writes: it appears whole or not at all.
+// What a command writes: it appears whole or not at all.
 #pragma once
 
 #include <ostream>
@@ -29,7 +29,6 @@ class OutputFile : private std::streambuf {
   int sync() override;
   void OpenTemporary();
   void NameTemporary();
-  [[noreturn]] void Fail(int error) const;
 
   std::string path_;
   bool force_;
@@ -39,6 +38,30 @@ class OutputFile : private std::streambuf {
   int error_ = 0;
   std::vector<char> buffer_;
   std::ostream stream_{this};
+};
+
+// Whether an OutputFile would write there in place.
+bool IsStream(const std::string& path);
+
+// A private folder that takes its name only at Commit.
+class OutputFolder {
+ public:
+  // Throws UsageError if something is there, unless it is an empty folder, or `force` is true and it is a
+  // folder that `is_replaceable`: a slip of the hand must not delete someone's work.
+  OutputFolder(const std::string& path, bool force, bool (*is_replaceable)(const std::string& folder));
+  ~OutputFolder();
+  OutputFolder(const OutputFolder&) = delete;
+  OutputFolder& operator=(const OutputFolder&) = delete;
+
+  // Where to write the file that is to have this path inside the folder.
+  std::string PathFor(const std::string& name) const;
+  void Commit();
+
+ private:
+  std::string path_;
+  std::string target_;
+  std::string workspace_;  // It holds the new folder, and for a moment the old one.
+  bool replaces_ = false;
 };
 
 }  // namespace vramtrace

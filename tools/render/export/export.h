@@ -1,0 +1,35 @@
+// A job's rows in the formats of other tools. docs/exports.md describes each. All are written as they are
+// read, so memory grows with the live blocks and the distinct stacks, and not with the length of the trace.
+#pragma once
+
+#include <ostream>
+
+#include "tools/analysis/rows.h"
+
+namespace vramtrace {
+
+struct Export {
+  std::vector<RowSource>& sources;
+  Symbolizer& symbolizer;
+  bool stacks = false;  // Each JSON line gets its whole stack.
+
+  // SiteOf, remembered. Empty without a stack.
+  const std::string& Site(const Recording& recording, uint64_t stack);
+  std::map<uint64_t, std::string> sites;
+};
+
+void WriteJsonLines(Export& job, std::ostream& out);
+void WriteCsv(Export& job, std::ostream& out);
+void WritePerfetto(Export& job, std::ostream& out);
+void WritePytorchSnapshot(Export& job, std::ostream& out);
+void WritePprof(Export& job, std::ostream& out);
+
+// Makes the file at a path inside a folder, and has the second function fill it.
+using WriteInFolder = std::function<void(const std::string&, const std::function<void(std::ostream&)>&)>;
+void WriteStormlogFolder(Export& job, const WriteInFolder& write);
+// The events alone, without sessions and OOM bundles.
+void WriteStormlogLines(Export& job, std::ostream& out);
+// Whether the folder holds such an export and nothing else.
+bool IsStormlogExport(const std::string& folder);
+
+}  // namespace vramtrace

@@ -1,0 +1,247 @@
+// The Chrome trace format, as Perfetto reads it: counters for the totals, slices for the ranges, and instants
+// for the calls.
+#include <set>
+
+#include "collector/trace/notices.h"
+#include "tools/render/export/export.h"
+#include "tools/render/json_writer.h"
+
+namespace vramtrace {
+namespace {
+
+// Above any pid that Linux gives.
+constexpr uint32_t kFirstInventedPid = 1 << 23;
+
+std::string GroupOf(int16_t device) { return device >= 0 ? "GPU " + std::to_string(device) : "host"; }
+
+class ProcessTracks : public RowSink {
+ public:
+  ProcessTracks(Export& job, const RowSource& source, JsonWriter& json, uint32_t pid, uint64_t& async_ids)
+      : job_(job), source_(source), json_(json), pid_(pid), async_ids_(async_ids) {
+    const ProcessResult& process = source.process();
+    Label("process_name", pid_,
+          std::string(FileName(process.info.program)) + ", " + process.Label() + " on " + process.info.host);
+  }
+
+  void OnRow(const Recording& recording, const Row& row, const Window& window) override {
+    const Event& event = row.event;
+    if (row.in_window) OpenWindow(window);
+    if (event.type == EventType::kRangeBegin) return BeginRange(recording, event);
+    if (event.type == EventType::kRangeEnd) {
+      // Its beginning may have been lost.
+      if (!ranges_.contains(event.extra)) BeginRange(recording, event);
+      return EndRange(recording, event.extra, source_.Since(event.time_us), row.selected, window);
+    }
+    if (!source_.filter().HasDevice(event.device)) return;
+    if (event.type == EventType::kSample) return Sample(row);
+    if (row.delta_bytes != 0) CountTotals(recording, row);
+    if (row.selected && event.type != kRestoreRow && event.type != EventType::kThreadEnd &&
+        event.type != EventType::kAudit) {
+      Instant(recording, row);
+    }
+  }
+
+  // All that is left of pruned events is the highest use in each stretch of time.
+  void OnGap(const Recording& recording, uint64_t from_us, uint64_t to_us, const Window& window) override {
+    from_us = std::max(from_us, window.start_us);
+    to_us = std::min(to_us, source_.filter().to_us.value_or(to_us));
+    if (from_us >= to_us) return;
+    for (const auto& [ordinal, device] : recording.ledger->state().devices) {
+      if (ordinal == kNoDevice || !source_.filter().HasDevice(ordinal)) continue;
+      const History& history = device.history;
+      for (size_t i = 0; i < history.buckets.size(); ++i) {
+        const uint64_t start_us = source_.Since(history.start_us + i * history.bucket_us);
+        if (start_us <= to_us && start_us + history.bucket_us > from_us)
+          Counter(ordinal, "pruned_peak_bytes", std::max(start_us, from_us), history.buckets[i].peak_bytes);
+      }
+      Counter(ordinal, "pruned_peak_bytes", to_us, 0);
+    }
+  }
+
+  void OnEnd(const Recording& recording, const Window& window) override {
+    if (!window.reached || window.start_us > window.end_us) return;
+    OpenWindow(window);
+    // A counter's last value is drawn only as far as its last point.
+    for (const auto& [track, value] : counters_) Counter(track.first, track.second, window.end_us, value);
+    const RowFilter& filter = source_.filter();
+    const bool wanted = filter.HasType(EventType::kRangeBegin) || filter.HasType(EventType::kRangeEnd);
+    while (!ranges_.empty())
+      EndRange(recording, ranges_.rbegin()->first, window.end_us, wanted, window, true);
+  }
+
+ private:
+  struct Range {
+    std::string name;
+    uint32_t thread;
+    uint64_t start_us;
+    bool overlaps;  // It does not nest with its thread's other slices, so it needs a track of its own.
+  };
+  struct Thread {
+    std::string name;
+    uint64_t last_end_us = 0;
+    std::set<uint64_t> nested;  // Its open ranges that do not overlap.
+  };
+
+  template <class Fill>
+  void Write(std::string_view phase, std::string_view name, uint32_t thread, uint64_t time_us, Fill&& fill) {
+    json_.Object([&] {
+      json_.Field("ph", phase);
+      json_.Field("name", name);
+      json_.Field("pid", pid_);
+      json_.Field("tid", ThreadId(thread));
+      json_.Field("ts", time_us);
+      fill();
+    });
+  }
+
+  // The main thread is known by having its process's id.
+  uint32_t ThreadId(uint32_t thread) const { return thread == source_.process().info.pid ? pid_ : thread; }
+
+  void Label(std::string_view what, uint32_t thread, std::string_view name) {
+    Write("M", what, thread, 0, [&] { json_.Key("args").Object([&] { json_.Field("name", name); }); });
+  }
+
+  void NameThread(const Recording& recording, uint32_t id) {
+    const std::string_view name = recording.ledger->definitions().ThreadName(id);
+    std::string& known = threads_[id].name;
+    if (!name.empty() && name != known) Label("thread_name", id, known = name);
+  }
+
+  void Counter(int16_t device, std::string_view key, uint64_t time_us, uint64_t value) {
+    Write("C", GroupOf(device), pid_, time_us,
+          [&] { json_.Key("args").Object([&] { json_.Field(key, value); }); });
+  }
+
+  void OpenWindow(const Window& window) {
+    if (std::exchange(window_open_, true)) return;
+    for (const auto& [track, value] : counters_) Counter(track.first, track.second, window.start_us, value);
+  }
+
+  void Set(const Row& row, std::string key, uint64_t value, bool always = false) {
+    const auto known = counters_.find({row.event.device, key});
+    if (!always && value == (known != counters_.end() ? known->second : 0)) return;
+    if (row.in_window) Counter(row.event.device, key, row.time_us, value);
+    counters_[{row.event.device, std::move(key)}] = value;
+  }
+
+  void CountTotals(const Recording& recording, const Row& row) {
+    const RunningTotals totals = TotalsOf(recording, row.event.device);
+    Set(row, "live_bytes", totals.live_bytes);
+    Set(row, "used_bytes", totals.used_bytes);
+    Set(row, "tensor_bytes", totals.Of(Kind::kTensor));
+    Set(row, "reserve_bytes", totals.reserve_bytes);
+    Set(row, "pinned_bytes", totals.pinned_bytes);
+    Set(row, "managed_bytes", totals.Of(Kind::kManaged));
+  }
+
+  void Sample(const Row& row) {
+    const Event& event = row.event;
+    const std::string_view metric = MetricName(event.address);
+    if (metric.empty() || !source_.filter().HasType(event.type)) return;
+    Set(row, "sampled " + std::string(metric) + (event.extra != 0 ? ' ' + std::to_string(event.extra) : ""),
+        (event.flags & flag::kRelease) != 0 ? 0 : event.size, true);
+  }
+
+  void Instant(const Recording& recording, const Row& row) {
+    const Event& event = row.event;
+    const bool is_failure = event.type == EventType::kFailure || event.type == EventType::kFrameworkOom;
+    const bool is_notice = event.type == EventType::kNotice;
+    const RangeNode* mark =
+        event.type == EventType::kMark ? recording.ledger->definitions().FindRange(event.range) : nullptr;
+    NameThread(recording, event.thread);
+    const std::string_view name = mark != nullptr ? std::string_view(mark->name)
+                                  : is_failure    ? "out of memory"
+                                  : is_notice     ? NoticeName(NoticeKindOf(event))
+                                                  : NameOf(event.type);
+    Write("i", name, event.thread, row.time_us, [&] {
+      json_.Field("cat", NameOf(event.type));
+      json_.Field("s", is_failure ? "p" : "t");
+      if (mark != nullptr) return;
+      json_.Key("args").Object([&] {
+        if (event.kind != Kind::kNone) json_.Field("kind", row.KindName());
+        if (event.device >= 0) json_.Field("device", event.device);
+        if (event.size != 0) json_.Field(is_notice ? "value" : "bytes", event.size);
+        if (is_notice) json_.Field("message", recording.ledger->definitions().TextOf(event.context));
+        if (event.duration_us != 0) json_.Field("duration_us", event.duration_us);
+        if (event.api != 0) json_.Field("api", recording.info.ApiName(event.api));
+        if (event.stack != 0) json_.Field("site", job_.Site(recording, event.stack));
+      });
+    });
+  }
+
+  void BeginRange(const Recording& recording, const Event& event) {
+    const RangeNode* node = recording.ledger->definitions().FindRange(event.range);
+    if (node == nullptr) return;
+    const uint64_t start_us = source_.Since(node->start_us);
+    Thread& thread = threads_[node->thread];
+    const bool overlaps = start_us < thread.last_end_us;
+    ranges_[event.extra] = {node->name, node->thread, start_us, overlaps};
+    if (!overlaps) thread.nested.insert(event.extra);
+  }
+
+  void EndRange(const Recording& recording, uint64_t instance, uint64_t end_us, bool wanted,
+                const Window& window, bool unfinished = false) {
+    const auto entry = ranges_.extract(instance);
+    if (entry.empty()) return;
+    const Range& range = entry.mapped();
+    Thread& thread = threads_[range.thread];
+    const bool nests = !range.overlaps && *thread.nested.rbegin() == instance && end_us >= thread.last_end_us;
+    thread.nested.erase(instance);
+    if (nests) thread.last_end_us = end_us;
+    const uint64_t start_us = std::max(range.start_us, window.start_us);
+    if (!wanted || end_us < start_us) return;
+
+    NameThread(recording, range.thread);
+    const uint64_t id = nests ? 0 : ++async_ids_;
+    Write(nests ? "X" : "b", range.name, range.thread, start_us, [&] {
+      json_.Field("cat", "range");
+      nests ? json_.Field("dur", end_us - start_us) : LocalId(id);
+      json_.Key("args").Object([&] {
+        json_.Field("instance", instance);
+        if (unfinished) json_.Field("unfinished", true);
+      });
+    });
+    if (nests) return;
+    Write("e", range.name, range.thread, end_us, [&] {
+      json_.Field("cat", "range");
+      LocalId(id);
+    });
+  }
+
+  void LocalId(uint64_t id) {
+    json_.Key("id2").Object([&] { json_.Field("local", std::to_string(id)); });
+  }
+
+  Export& job_;
+  const RowSource& source_;
+  JsonWriter& json_;
+  uint32_t pid_;
+  uint64_t& async_ids_;
+  bool window_open_ = false;
+  std::map<std::pair<int16_t, std::string>, uint64_t> counters_;
+  std::map<uint64_t, Range> ranges_;  // The open ones, by instance.
+  std::map<uint32_t, Thread> threads_;
+};
+
+}  // namespace
+
+void WritePerfetto(Export& job, std::ostream& out) {
+  JsonWriter json(out);
+  std::set<uint32_t> pids;
+  uint32_t next_pid = kFirstInventedPid;
+  uint64_t async_ids = 0;
+  json.Object([&] {
+    json.Key("traceEvents").Array([&] {
+      for (RowSource& source : job.sources) {
+        // Processes on different hosts, or in different containers, can have the same pid.
+        const uint32_t pid = source.process().info.pid;
+        ProcessTracks tracks(job, source, json, pids.insert(pid).second ? pid : next_pid++, async_ids);
+        source.Prepare(1);
+        source.Replay(tracks);
+      }
+    });
+  });
+  json.EndLine();
+}
+
+}  // namespace vramtrace

@@ -1,0 +1,435 @@
+// Stormlog's telemetry, version 3: a sink with one session for each process, and a bundle for each OOM.
+#include <algorithm>
+#include <ctime>
+#include <deque>
+#include <sstream>
+
+#include "collector/trace/files.h"
+#include "collector/trace/metrics.h"
+#include "collector/trace/notices.h"
+#include "tools/render/export/export.h"
+#include "tools/render/json.h"
+
+namespace vramtrace {
+namespace {
+
+constexpr int kEventSchema = 3;
+constexpr int kManifestSchema = 2;
+constexpr size_t kEventsInBundle = 256;
+constexpr std::string_view kSource = "vramtrace";
+constexpr std::string_view kBackend = "cuda";
+constexpr std::string_view kSegmentPrefix = "segment-";
+constexpr std::string_view kBundlePrefix = "oom_dump_";
+constexpr std::array<std::string_view, 4> kBundleFiles{"manifest.json", "events.json", "metadata.json",
+                                                       "environment.json"};
+
+std::string Utc(uint64_t wall_us, const char* format) {
+  const auto seconds = static_cast<time_t>(wall_us / 1'000'000);
+  tm parts{};
+  gmtime_r(&seconds, &parts);
+  char text[32];
+  return {text, strftime(text, sizeof(text), format, &parts)};
+}
+
+std::string Hex(uint64_t value, size_t digits) {
+  std::string text(digits, '0');
+  for (; digits-- > 0; value >>= 4) text[digits] = "0123456789abcdef"[value & 15];
+  return text;
+}
+
+std::string_view ReasonOf(const OomResult& oom) {
+  return oom.from_framework ? "torch.cuda.OutOfMemoryError" : "message_pattern:out of memory";
+}
+
+// Stormlog refuses a text that is all blank.
+std::string_view OrElse(std::string_view text, std::string_view other) {
+  return text.find_first_not_of(" \t\r\n") != std::string_view::npos ? text : other;
+}
+
+struct Session {
+  explicit Session(const ProcessResult& its_process) : process(its_process) {
+    // The same in every export of one recording, so that Stormlog sees them as one session.
+    const ProcessInfo& info = process.info;
+    const uint64_t high = Mix(HashBytes(info.host + info.boot_id), Mix(info.pid_namespace, info.pid));
+    const uint64_t low = Mix(high, info.start_wall_us);
+    id = Hex(high >> 32, 8) + '-' + Hex(high >> 16, 4) + "-8" + Hex(high, 3) + "-8" + Hex(low >> 52, 3) +
+         '-' + Hex(low, 12);
+  }
+
+  void WriteIdentityFields(JsonWriter& json) const {
+    const JobIdentity& job = process.identity;
+    const uint64_t rank = job.rank.value_or(0);
+    const uint64_t local_rank = job.local_rank.value_or(rank);
+    json.Field("session_id", id);
+    json.Field("host", OrElse(process.info.host, "unknown"));
+    json.Field("pid", process.info.pid);
+    json.Field("job_id", Known(OrElse(job.job.value_or(""), "")));
+    json.Field("rank", rank);
+    json.Field("local_rank", local_rank);
+    // Some launchers do not tell the size, and Stormlog refuses a rank that does not fit.
+    json.Field("world_size", std::max({job.world_size.value_or(1), rank + 1, local_rank + 1}));
+  }
+
+  void Write(JsonWriter& json) const {
+    json.Object([&] {
+      WriteIdentityFields(json);
+      json.Field("status", StatusName(process.status));
+      json.Field("source", kSource);
+      json.Field("started_at_ns", process.info.start_wall_us * 1000);
+      json.Field("ended_at_ns",
+                 process.status != Status::kRunning ? std::optional(process.end_us * 1000) : std::nullopt);
+    });
+  }
+
+  const ProcessResult& process;
+  std::string id;
+  uint64_t events = 0;
+  uint64_t bytes = 0;
+};
+
+void WriteOomFields(JsonWriter& json, const OomResult& oom) {
+  json.Field("cause", NameOf(oom.cause));
+  json.Field("requested_bytes", Known(oom.requested_bytes));
+  json.Field("live_bytes", oom.memory.live_bytes);
+  json.Field("recovered", oom.recovered);
+  json.Field("api", Known(oom.api));
+  json.Field("range", JoinPath(oom.range_path));
+}
+
+void WriteBundle(const WriteInFolder& write, const Session& session, const OomResult& oom, size_t number,
+                 const std::deque<std::string>& events) {
+  const ProcessResult& process = session.process;
+  const std::string name = std::string(kBundlePrefix) + Utc(oom.time_us, "%Y%m%dT%H%M%SZ_") +
+                           std::to_string(process.info.pid) + '_' + std::string(kBackend) + '_' +
+                           std::to_string(number);
+  const auto write_object = [&](std::string_view file, const std::function<void(JsonWriter&)>& fields) {
+    write(name + '/' + std::string(file), [&](std::ostream& out) {
+      JsonWriter json(out);
+      json.Object([&] { fields(json); });
+      json.EndLine();
+    });
+  };
+  const auto shared_fields = [&](JsonWriter& json) {
+    json.Field("reason", ReasonOf(oom));
+    json.Field("backend", kBackend);
+    json.Field("session_id", session.id);
+    json.Field("session_status", StatusName(process.status));
+    session.Write(json.Key("session"));
+  };
+  write_object("manifest.json", [&](JsonWriter& json) {
+    json.Field("schema_version", kManifestSchema);
+    json.Field("bundle_name", name);
+    json.Field("created_at_utc", Utc(oom.time_us, "%Y-%m-%dT%H:%M:%SZ"));
+    json.Field("event_count", events.size());
+    shared_fields(json);
+    json.Key("files").Array(kBundleFiles, [&](std::string_view file) { json.Value(file); });
+  });
+  write_object("metadata.json", [&](JsonWriter& json) {
+    shared_fields(json);
+    json.Field("exception_type", oom.from_framework ? "OutOfMemoryError" : "CUDA_ERROR_OUT_OF_MEMORY");
+    json.Field("exception_module", oom.from_framework ? "torch" : "cuda");
+    json.Field("exception_message", "CUDA out of memory: " + oom.explanation);
+    json.Field("context", Known(JoinPath(oom.range_path)));
+    json.Field("captured_event_count", events.size());
+    json.Key("custom_metadata").Object([&] {
+      WriteOomFields(json, oom);
+      json.Field("advice", oom.advice);
+      WriteStack(json.Key("stack"), oom.stack);
+      WriteHolders(json.Key("holders"), oom.memory.holders);
+    });
+  });
+  write_object("environment.json", [&](JsonWriter& json) {
+    json.Field("pid", process.info.pid);
+    json.Field("cwd", nullptr);
+    json.Key("system").Object([&] {
+      const DeviceResult* device = process.FindDevice(oom.device);
+      json.Field("host", process.info.host);
+      json.Field("program", process.info.program);
+      json.Field("device_name", device != nullptr ? Known(device->info.name) : std::nullopt);
+      json.Field("device_uuid", device != nullptr ? Known(device->info.uuid) : std::nullopt);
+    });
+  });
+  write(name + "/events.json", [&](std::ostream& out) {
+    out << '[';
+    for (const std::string& event : events) out << (&event != &events.front() ? "," : "") << event;
+    out << "]\n";
+  });
+}
+
+class SessionEvents : public RowSink {
+ public:
+  using OnOom = std::function<void(const OomResult&, const std::deque<std::string>& recent_events)>;
+
+  SessionEvents(Export& job, const RowSource& source, Session& session, std::ostream& out, OnOom on_oom)
+      : job_(job), source_(source), session_(session), out_(out), on_oom_(std::move(on_oom)) {
+    const ProcessResult& process = source.process();
+    if (!process.devices.empty()) latest_device_ = process.devices.front().info.ordinal;
+    for (const OomResult& oom : process.ooms) ooms_.emplace(oom.time_us, &oom);
+  }
+
+  void OnRow(const Recording& recording, const Row& row, const Window& window) override {
+    const Event& event = row.event;
+    if (!source_.filter().HasDevice(event.device)) return;
+    if (row.in_window) Start(window);
+    const Level level = row.level();
+    if (row.delta_bytes != 0 && event.device >= 0 &&
+        (level == Level::kPhysical || level == Level::kSubAllocation)) {
+      OnMemory(recording, row);
+    } else if (event.type == EventType::kFailure || event.type == EventType::kFrameworkOom) {
+      OnFailure(recording, row);
+    } else if (event.type == EventType::kSample && event.device >= 0) {
+      OnSample(row);
+    } else if (event.type == EventType::kRangeBegin || event.type == EventType::kRangeEnd) {
+      if (row.selected) OnPhase(recording, row, window);
+    } else if (event.type == EventType::kNotice && row.selected) {
+      const NoticeKind kind = NoticeKindOf(event);
+      if (!IsAlert(kind) || (event.flags & flag::kRelease) != 0) return;
+      Write(kind == NoticeKind::kCritical ? "critical" : "warning", event.device, source_.WallUs(row.time_us),
+            recording.ledger->definitions().TextOf(event.context),
+            [&](JsonWriter& json) { json.Field("alert", NoticeName(kind)); });
+    }
+  }
+
+  // An OOM outlives its events.
+  void OnGap(const Recording&, uint64_t, uint64_t to_us, const Window& window) override {
+    const uint64_t end_us = source_.WallUs(std::min(to_us, source_.filter().to_us.value_or(to_us)));
+    recent_.clear();
+    while (!ooms_.empty() && ooms_.begin()->first <= end_us) {
+      const OomResult& oom = *ooms_.extract(ooms_.begin()).mapped();
+      if (oom.time_us < source_.WallUs(window.start_us)) continue;
+      Start(window);
+      Device& device = devices_[oom.device];
+      const Device before = std::exchange(
+          device, {.used = oom.memory.live_bytes - oom.memory.idle_bytes, .live = oom.memory.live_bytes});
+      ReportOom(oom, source_.filter().HasType(EventType::kFailure));
+      device = before;
+      recent_.clear();
+    }
+  }
+
+  void OnEnd(const Recording& recording, const Window& window) override {
+    if (!window.reached || window.start_us > window.end_us) return;
+    Start(window);
+    if (recording.status == Status::kCompleted && window.end_us >= source_.Since(recording.EndUs()))
+      Write("stop", kNoDevice, source_.WallUs(window.end_us), "", [](JsonWriter&) {});
+  }
+
+ private:
+  struct Device {
+    uint64_t used = 0;
+    uint64_t live = 0;
+    int64_t change = 0;   // Of `used`, until an event has told it.
+    uint64_t others = 0;  // What the latest sample saw beyond `live`.
+    uint64_t sample_us = 0;
+    uint64_t interval_us = 0;
+  };
+
+  void Start(const Window& window) {
+    if (!std::exchange(started_, true))
+      Write("start", kNoDevice, source_.WallUs(window.start_us), "", [](JsonWriter&) {});
+  }
+
+  void OnMemory(const Recording& recording, const Row& row) {
+    const Event& event = row.event;
+    const RunningTotals totals = TotalsOf(recording, event.device);
+    Device& device = devices_[latest_device_ = event.device];
+    device.change = row.selected ? static_cast<int64_t>(totals.used_bytes - device.used) : 0;
+    device.used = totals.used_bytes;
+    device.live = totals.live_bytes;
+    if (!row.selected) return;
+    Write(row.delta_bytes > 0 ? "allocation" : "deallocation", event.device, source_.WallUs(row.time_us),
+          JoinPath(recording.ledger->definitions().RangeNames(event.range)), [&](JsonWriter& json) {
+            json.Field("kind", row.KindName());
+            json.Field("delta_bytes", row.delta_bytes);
+            json.Field("site", Known(job_.Site(recording, event.stack)));
+            if (event.type == kRestoreRow) json.Field("restored", true);
+          });
+  }
+
+  void OnSample(const Row& row) {
+    const Event& event = row.event;
+    if (event.address != static_cast<uint64_t>(Metric::kUsedBytes)) return;
+    Device& device = devices_[event.device];
+    device.others = event.size - std::min(event.size, device.live);
+    if ((event.flags & flag::kRelease) != 0) return;
+    device.interval_us = device.sample_us != 0 ? row.time_us - device.sample_us : 0;
+    device.sample_us = row.time_us;
+    if (row.selected) Write("sample", event.device, source_.WallUs(row.time_us), "", [](JsonWriter&) {});
+  }
+
+  void OnFailure(const Recording& recording, const Row& row) {
+    const Event& event = row.event;
+    const auto [first, last] = ooms_.equal_range(recording.WallUs(event.time_us));
+    if (first != last) {
+      const OomResult& oom = *ooms_.extract(first).mapped();
+      if (row.in_window) ReportOom(oom, row.selected);
+    } else if (row.selected) {
+      Write("warning", event.device, source_.WallUs(row.time_us), "an allocation failed",
+            [&](JsonWriter& json) { json.Field("requested_bytes", Known(event.size)); });
+    }
+  }
+
+  // To Stormlog an OOM is an exception that reached the program, which one that a retry got past is not.
+  void ReportOom(const OomResult& oom, bool as_event) {
+    if (as_event) {
+      Write(oom.recovered ? "warning" : "error", oom.device, oom.time_us, oom.explanation,
+            [&](JsonWriter& json) {
+              if (!oom.recovered) json.Field("oom_reason", ReasonOf(oom));
+              WriteOomFields(json, oom);
+            });
+    }
+    if (!oom.recovered) on_oom_(oom, recent_);
+  }
+
+  void OnPhase(const Recording& recording, const Row& row, const Window& window) {
+    const Definitions& definitions = recording.ledger->definitions();
+    const RangeNode* node = definitions.FindRange(row.event.range);
+    if (node == nullptr) return;
+    const RangeNode* parent = definitions.FindRange(node->parent);
+    const std::vector<std::string> path = definitions.RangeNames(node->id);
+    const bool enters = row.event.type == EventType::kRangeBegin;
+    const uint64_t time_us =
+        std::max(source_.Since(enters ? node->start_us : row.event.time_us), window.start_us);
+    const auto scope_id = [&](const RangeNode& of) {
+      return session_.id + ':' + std::to_string(of.instance);
+    };
+    Write(enters ? "phase_enter" : "phase_exit", kNoDevice, source_.WallUs(time_us), JoinPath(path),
+          [&](JsonWriter& json) {
+            json.Key("phase_scope").Object([&] {
+              json.Field("action", enters ? "enter" : "exit");
+              json.Field("name", OrElse(node->name, "(unnamed)"));
+              json.Field("path", path);
+              json.Field("depth", path.size());
+              json.Field("scope_id", scope_id(*node));
+              json.Field("parent_scope_id",
+                         parent != nullptr ? std::optional(scope_id(*parent)) : std::nullopt);
+              json.Field("thread_id", node->thread);
+              json.Field("thread_name", OrElse(definitions.ThreadName(node->thread), "(unnamed)"));
+              json.Field("sequence", session_.events + 1);
+            });
+          });
+  }
+
+  // An event of no device carries the counters of the device that was used last.
+  void Write(std::string_view type, int16_t ordinal, uint64_t wall_us, std::string_view context,
+             const std::function<void(JsonWriter&)>& metadata) {
+    if (ordinal < 0) ordinal = latest_device_;
+    Device& device = devices_[ordinal];
+    const DeviceResult* result = source_.process().FindDevice(ordinal);
+    const std::optional<uint64_t> total = Known(result != nullptr ? result->info.total_bytes : 0);
+    const uint64_t taken = std::min(device.live + device.others, total.value_or(UINT64_MAX));
+    {
+      JsonWriter json(line_);
+      json.Object([&] {
+        json.Field("schema_version", kEventSchema);
+        json.Field("timestamp_ns", wall_us * 1000);
+        json.Field("event_type", type);
+        json.Field("collector", kSource);
+        json.Field("sampling_interval_ms", (device.interval_us + 500) / 1000);
+        session_.WriteIdentityFields(json);
+        json.Field("device_id", ordinal);
+        json.Field("allocator_allocated_bytes", device.used);
+        json.Field("allocator_reserved_bytes", device.live);
+        json.Field("allocator_active_bytes", device.used);
+        json.Field("allocator_inactive_bytes", device.live - std::min(device.live, device.used));
+        json.Field("allocator_change_bytes", std::exchange(device.change, 0));
+        json.Field("device_used_bytes", taken);
+        json.Field("device_free_bytes",
+                   total && device.sample_us != 0 ? std::optional(*total - taken) : std::nullopt);
+        json.Field("device_total_bytes", total);
+        json.Field("context", Known(context));
+        json.Key("metadata").Object([&] {
+          json.Field("backend", kBackend);
+          metadata(json);
+        });
+      });
+      json.EndLine();
+    }
+    const std::string& text = recent_.emplace_back(std::move(line_).str());
+    out_ << text;
+    ++session_.events;
+    session_.bytes += text.size();
+    if (recent_.size() > kEventsInBundle) recent_.pop_front();
+  }
+
+  Export& job_;
+  const RowSource& source_;
+  Session& session_;
+  std::ostream& out_;
+  OnOom on_oom_;
+  bool started_ = false;
+  int16_t latest_device_ = kNoDevice;
+  std::map<int16_t, Device> devices_;
+  std::multimap<uint64_t, const OomResult*> ooms_;  // Those not yet reported, by their time.
+  std::ostringstream line_;
+  std::deque<std::string> recent_;
+};
+
+void WriteSession(Export& job, RowSource& source, Session& session, std::ostream& out,
+                  SessionEvents::OnOom on_oom) {
+  SessionEvents events(job, source, session, out, std::move(on_oom));
+  source.Prepare(1);
+  source.Replay(events);
+}
+
+std::string SegmentName(size_t number) {
+  const std::string digits = std::to_string(number);
+  return std::string(kSegmentPrefix).append(6 - std::min<size_t>(digits.size(), 6), '0') + digits + ".jsonl";
+}
+
+}  // namespace
+
+void WriteStormlogLines(Export& job, std::ostream& out) {
+  for (RowSource& source : job.sources) {
+    Session session(source.process());
+    WriteSession(job, source, session, out, [](const auto&, const auto&) {});
+  }
+}
+
+void WriteStormlogFolder(Export& job, const WriteInFolder& write) {
+  std::deque<Session> sessions;
+  size_t bundles = 0;
+  for (RowSource& source : job.sources) {
+    Session& session = sessions.emplace_back(source.process());
+    write(SegmentName(sessions.size()), [&](std::ostream& out) {
+      WriteSession(job, source, session, out,
+                   [&](const OomResult& oom, const std::deque<std::string>& events) {
+                     WriteBundle(write, session, oom, ++bundles, events);
+                   });
+    });
+  }
+  write("manifest.json", [&](std::ostream& out) {
+    JsonWriter json(out);
+    json.Object([&] {
+      json.Field("schema_version", kManifestSchema);
+      json.Field("format", "stormlog.append_only_telemetry_sink");
+      json.Key("sessions").Array(sessions, [&](const Session& session) { session.Write(json); });
+      size_t number = 0;
+      json.Key("segments").Array(sessions, [&](const Session& session) {
+        json.Object([&] {
+          json.Field("filename", SegmentName(++number));
+          json.Field("event_count", session.events);
+          json.Field("size_bytes", session.bytes);
+          json.Field("closed", true);
+          json.Field("session_id", session.id);
+        });
+      });
+    });
+    json.EndLine();
+  });
+}
+
+bool IsStormlogExport(const std::string& folder) {
+  const std::optional<std::string> manifest = ReadFile(folder + "/manifest.json");
+  if (!manifest || manifest->find(R"("source":")" + std::string(kSource)) == std::string::npos) return false;
+  const auto is_bundle_file = [](const std::string& name) {
+    return std::ranges::find(kBundleFiles, name) != kBundleFiles.end();
+  };
+  return std::ranges::all_of(ListDirectory(folder), [&](const std::string& name) {
+    if (name.starts_with(kBundlePrefix))
+      return std::ranges::all_of(ListDirectory(folder + '/' + name), is_bundle_file);
+    return name == "manifest.json" || (name.starts_with(kSegmentPrefix) && name.ends_with(".jsonl"));
+  });
+}
+
+}  // namespace vramtrace
