@@ -44,6 +44,10 @@ void Flusher::Run() {
     const uint32_t seen = exchange_.work.Read();
     const uint64_t request = exchange_.flush_requests;
     const bool closing = exchange_.closing;
+    if (const std::unique_ptr<std::vector<Variable>> environment{new_environment_.exchange(nullptr)}) {
+      process_.info.environment = std::move(*environment);
+      state_changed_ = true;
+    }
     Drain(closing);
     if (closing && !process_.state.exited) {
       Close();
@@ -60,17 +64,26 @@ void Flusher::Stop() {
   exchange_.work.Raise();
 }
 
+void Flusher::UpdateEnvironment(std::vector<Variable> environment) {
+  delete new_environment_.exchange(new std::vector<Variable>(std::move(environment)));
+  exchange_.work.Raise();
+}
+
 void Flusher::Drain(bool closing) {
   // An event numbered below this was numbered after all that caused it were published, so none overtakes its
   // cause. One that is numbered but not yet published has caused nothing, and can come later.
   const uint64_t sequence_limit = exchange_.next_sequence.load(std::memory_order_acquire);
+  numbered_events_ = sequence_limit - 1;
   FindRings();
   for (bool more = true; more;) {
     const bool writable = CatchUp(closing && !process_.state.exited);
     // While the disk is away, events are safest in their rings.
     if (!writable && !IsUnderPressure()) return;
-    more = TakeBatch(sequence_limit, writer_.EventsThatFit());
-    if (!writable) {
+    const uint64_t incidents = ledger_.state().counters.incidents;
+    more = TakeBatch(sequence_limit);
+    // The cap on the whole trace finds the first OOM in the process file or in the rings, not in segments.
+    if (ledger_.state().counters.incidents != incidents && process_.state.first_oom_wall_us == 0) Heartbeat();
+    if (!writable || !writer_.IsInStep()) {
       writer_.Skip(events_.size());
       state_changed_ = true;
     } else if (!events_.empty() || !definitions_.empty()) {
@@ -90,8 +103,9 @@ bool Flusher::CatchUp(bool force) {
     next_cap_us_ = std::min(next_cap_us_, NowUs() + kHeartbeatUs);
   }
   if (std::exchange(restorations_, writer_.restorations()) != restorations_) {
+    state_changed_ = true;
     for (const Source& source : sources_) {
-      if (source.producer != nullptr) source.producer->ring().has_file = false;
+      if (source.producer != nullptr && writer_.lost_ring_files()) source.producer->ring().has_file = false;
     }
   }
   state_changed_ = state_changed_ || writer_.write_error() != process_.state.write_error;
@@ -106,7 +120,7 @@ void Flusher::FindRings() {
   cursors_.resize(count);
   Progress& progress = writer_.progress();
   progress.ring_positions.resize(count);
-  progress.dropped_events = 0;
+  progress.dropped_events = exchange_.dropped_before_any_ring;
   for (size_t i = 0; i < count; ++i) {
     Source& source = sources_[i];
     if (source.producer == nullptr) {
@@ -121,7 +135,7 @@ void Flusher::FindRings() {
   }
 }
 
-bool Flusher::TakeBatch(uint64_t sequence_limit, size_t max_events) {
+bool Flusher::TakeBatch(uint64_t sequence_limit) {
   events_.clear();
   definitions_.clear();
   const auto define = [&](size_t ring, const DefinitionsPrefix& prefix, std::string_view records) {
@@ -133,16 +147,14 @@ bool Flusher::TakeBatch(uint64_t sequence_limit, size_t max_events) {
       if (ledger_.definitions().Absorb(type, body)) WireWriter(definitions_).Record(type, body);
     });
   };
-  const bool more = MergeRings(cursors_, sequence_limit, max_events, define, events_);
+  const bool more = MergeRings(cursors_, sequence_limit, writer_.EventsThatFit(), define, events_,
+                               writer_.DefinitionBytesThatFit());
 
-  const uint64_t incidents = ledger_.state().counters.incidents;
   for (const Event& event : events_) {
     ledger_.Apply(event);
     if (watcher_ != nullptr) watcher_->OnEvent(ledger_, event);
   }
   if (watcher_ != nullptr) watcher_->OnBatchEnd(ledger_);
-  state_changed_ = state_changed_ ||
-                   (ledger_.state().counters.incidents != incidents && process_.state.first_oom_wall_us == 0);
 
   Progress& progress = writer_.progress();
   progress.events += events_.size();
@@ -196,8 +208,11 @@ void Flusher::Collect() {
 
 void Flusher::Close() {
   process_.state.exited = writer_.progress().exited = true;
-  process_.state.exit_status = exit_status_;
+  process_.state.exit_status = writer_.progress().exit_status = exit_status_;
   if (writer_.IsInStep()) writer_.Append({}, {});
+  // There is no later chance to replace a segment that has gone or grown too large.
+  if (!writer_.IsInStep() && CatchUp(true)) Drain(true);
+  state_changed_ = true;
   next_cap_us_ = 0;
   const bool all_written = writer_.IsInStep();
   Heartbeat();
@@ -211,11 +226,11 @@ void Flusher::Close() {
 
 void Flusher::Heartbeat() {
   if (heartbeat_ && !heartbeat_->done) return;
-  if (heartbeat_ && heartbeat_->error == ENOENT) writer_.OnFolderRemoved();
   ProcessState& state = process_.state;
   state.heartbeat_us = NowUs();
   state.heartbeat_wall_us = WallUs();
-  state.events = writer_.progress().events;
+  // While the disk fails, events wait in rings that a reader may never see.
+  state.events = std::max(writer_.progress().events, writer_.IsInStep() ? 0 : numbered_events_);
   state.write_error = writer_.write_error();
   state.ring_files = state.memory_rings = 0;
   for (const Source& source : sources_) {
@@ -239,7 +254,9 @@ void Flusher::Heartbeat() {
     if (cap) storage.CapWholeTrace();
     return error;
   });
-  if (io_.Await(heartbeat_)) ExitIfOnlyOwnThreadsRemain(*self);
+  if (!io_.Await(heartbeat_)) return;
+  if (heartbeat_->error == ENOENT) writer_.OnFolderRemoved();
+  ExitIfOnlyOwnThreadsRemain(*self);
 }
 
 }  // namespace vramtrace

@@ -27,10 +27,12 @@ class Flusher {
  public:
   Flusher(const Settings& settings, ProcessInfo info, Exchange& exchange, ProducerList& producers,
           IoWorker& io, Storage& storage, const Log& log, LedgerWatcher* watcher);
+  ~Flusher() { delete new_environment_.load(); }
 
   // Until Stop. Throws only if memory runs out.
   void Run();
   void Stop();
+  void UpdateEnvironment(std::vector<Variable> environment);  // From any thread.
 
   // Call before setting Exchange::closing.
   void set_exit_status(int status) { exit_status_ = status; }
@@ -43,7 +45,7 @@ class Flusher {
 
   void Drain(bool closing);
   bool CatchUp(bool force);
-  bool TakeBatch(uint64_t sequence_limit, size_t max_events);
+  bool TakeBatch(uint64_t sequence_limit);
   void FindRings();
   bool IsUnderPressure() const;
   void Release();
@@ -64,10 +66,12 @@ class Flusher {
   std::vector<Event> events_;
   std::string definitions_;
   IoWorker::Ticket heartbeat_;
+  uint64_t numbered_events_ = 0;
   uint64_t restorations_ = 0;
   uint64_t next_cap_us_ = 0;
   size_t collect_at_ = 0;
   bool state_changed_ = true;
+  std::atomic<std::vector<Variable>*> new_environment_{nullptr};
   std::atomic<int> exit_status_{0};
   std::atomic<bool> stopping_{false};
 };

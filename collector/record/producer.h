@@ -15,6 +15,7 @@ struct Exchange {
   alignas(64) std::atomic<uint64_t> next_sequence{1};
   alignas(64) std::atomic<bool> closing{false};  // The process is exiting, and the rings' files are going.
   std::atomic<uint32_t> waiting_producers{0};
+  std::atomic<uint64_t> dropped_before_any_ring{0};
   std::atomic<uint64_t> flush_requests{0};
   std::atomic<uint64_t> flushes_done{0};  // The latest request that has been served, or cannot be.
   Signal work;                            // Wakes the flusher.

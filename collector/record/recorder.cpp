@@ -16,6 +16,13 @@ constexpr int kMaxQueuedLogLines = 64;
 // For a flusher that is busy or stuck while the disk is fine. What it has not written stays in the rings.
 constexpr uint64_t kLongestCloseUs = 5'000'000;
 
+template <class Visitor>
+void ForEachRingHeader(const ProducerList& producers, Visitor&& visit) {
+  for (size_t i = 0; i < std::min(producers.count.load(), kMaxRings); ++i) {
+    if (const Producer* producer = producers.slots[i]) visit(producer->ring().header());
+  }
+}
+
 }  // namespace
 
 Recorder::Recorder(const Settings& settings)
@@ -100,8 +107,11 @@ Producer* Recorder::Acquire() {
   const bool has_file = ring->has_file;
   auto* producer = new Producer(std::move(ring), exchange_);
   producers_.slots[index] = producer;
-  // The process file must say that this ring would die with the process.
-  if (!has_file) Flush(kStallUs);
+  // The trace must say that this ring would die with the process.
+  if (!has_file) {
+    ForEachRingHeader(producers_, [](RingHeader& header) { ++header.memory_rings; });
+    Flush(kStallUs);
+  }
   return producer;
 }
 
@@ -122,7 +132,8 @@ std::unique_ptr<Ring> Recorder::CreateRing(size_t index) {
 }
 
 void Recorder::CountDroppedEvent() {
-  if (const Producer* first = producers_.slots[0]) ++first->ring().header().dropped_events;
+  const Producer* first = producers_.slots[0];
+  ++(first != nullptr ? first->ring().header().dropped_events : exchange_.dropped_before_any_ring);
 }
 
 void Recorder::Flush(uint64_t timeout_us) {
@@ -134,10 +145,10 @@ void Recorder::Close(int exit_status) {
   flusher_->set_exit_status(exit_status);
   exchange_.closing = true;
   // The flusher may be waiting out a stall, and the rings are then the only place to say this.
-  for (const std::atomic<Producer*>& slot :
-       std::span(producers_.slots).first(std::min(producers_.count.load(), kMaxRings))) {
-    if (const Producer* producer = slot) producer->ring().header().exited = 1;
-  }
+  ForEachRingHeader(producers_, [&](RingHeader& header) {
+    header.exit_status = exit_status;
+    header.exited = 1;
+  });
   Flush(kLongestCloseUs);
 }
 

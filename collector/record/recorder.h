@@ -29,6 +29,11 @@ class Recorder {
   // Waits up to `timeout_us`, and not at all on a stalled disk, for what is published to be written.
   void Flush(uint64_t timeout_us);
 
+  // For a launcher that sets its variables late. Never waits.
+  void UpdateEnvironment(std::vector<Variable> environment) {
+    flusher_->UpdateEnvironment(std::move(environment));
+  }
+
   // The process is exiting. Later events are still recorded, each with a write of its own.
   void Close(int exit_status);
 

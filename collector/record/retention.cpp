@@ -5,8 +5,22 @@
 #include "collector/trace/files.h"
 #include "collector/trace/layout.h"
 #include "collector/trace/liveness.h"
+#include "collector/trace/ring_remains.h"
 
 namespace vramtrace {
+namespace {
+
+// A process that is killed as it fails has no time to say so in its file.
+uint64_t FirstFailureInRings(const ProcessFolder& folder, const ProcessInfo& info) {
+  uint64_t wall_us = 0;
+  CopyRings(folder).ForEachEvent([&](const Event& event) {
+    const bool failed = event.type == EventType::kFailure || event.type == EventType::kFrameworkOom;
+    if (failed && wall_us == 0) wall_us = event.time_us - info.start_us + info.start_wall_us;
+  });
+  return wall_us;
+}
+
+}  // namespace
 
 void Retention::BeginSegment(uint64_t number, uint64_t checkpoint_bytes) {
   const uint64_t sequence = segments_.empty() ? 0 : segments_.back().last_sequence;
@@ -82,7 +96,7 @@ void Retention::Forget() {
   bytes_ = 0;
 }
 
-size_t CapTrace(const std::string& trace, uint64_t max_bytes) {
+void CapTrace(const std::string& trace, uint64_t max_bytes, const std::string& own_folder) {
   struct Entry {
     ProcessFolder folder;
     ProcessFile process;
@@ -90,27 +104,31 @@ size_t CapTrace(const std::string& trace, uint64_t max_bytes) {
   };
   std::vector<Entry> entries;
   uint64_t bytes = 0;
-  uint64_t first_oom_us = UINT64_MAX;
   for (const std::string& name : ListDirectory(trace)) {
     const ProcessFolder folder((trace + '/').append(name));
     std::optional<ProcessFile> process = folder.ReadProcessFile();
     if (!process) continue;
-    if (process->state.first_oom_wall_us != 0)
-      first_oom_us = std::min(first_oom_us, process->state.first_oom_wall_us);
     bytes += entries.emplace_back(Entry{folder, std::move(*process), folder.Bytes()}).bytes;
+  }
+  if (bytes <= max_bytes) return;
+  std::erase_if(entries, [&](const Entry& entry) {
+    return entry.folder.path() == own_folder || IsRunning(entry.process);
+  });
+  uint64_t first_oom_us = UINT64_MAX;
+  for (Entry& entry : entries) {
+    uint64_t& oom_us = entry.process.state.first_oom_wall_us;
+    if (oom_us == 0) oom_us = FirstFailureInRings(entry.folder, entry.process.info);
+    if (oom_us != 0) first_oom_us = std::min(first_oom_us, oom_us);
   }
   std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
     return a.process.info.start_wall_us < b.process.info.start_wall_us;
   });
-  size_t removed = 0;
   for (const Entry& entry : entries) {
     if (bytes <= max_bytes) break;
-    if (entry.process.state.first_oom_wall_us == first_oom_us || IsRunning(entry.process)) continue;
+    if (entry.process.state.first_oom_wall_us == first_oom_us) continue;
     entry.folder.Remove();
     bytes -= entry.bytes;
-    ++removed;
   }
-  return removed;
 }
 
 }  // namespace vramtrace

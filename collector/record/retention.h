@@ -55,7 +55,8 @@ class Retention {
 };
 
 // Removes the folders of ended processes from `trace`, oldest first, until it holds at most `max_bytes`. The
-// process with the first OOM stays. Returns how many went. Several processes may do this at once.
-size_t CapTrace(const std::string& trace, uint64_t max_bytes);
+// process with the first OOM stays, and so does `own_folder`, though its process may be exiting. Several
+// processes may do this at once.
+void CapTrace(const std::string& trace, uint64_t max_bytes, const std::string& own_folder);
 
 }  // namespace vramtrace

@@ -13,7 +13,8 @@ namespace vramtrace {
 inline constexpr size_t kStackPins = 8192;
 inline constexpr size_t kRangePin = kStackPins;
 inline constexpr size_t kThreadPin = kStackPins + 1;
-inline constexpr size_t kPinCount = kStackPins + 2;
+inline constexpr size_t kTextPin = kStackPins + 2;
+inline constexpr size_t kPinCount = kStackPins + 3;
 inline constexpr size_t kNoPin = kPinCount;
 
 class Ring {

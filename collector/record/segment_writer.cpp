@@ -18,11 +18,11 @@ constexpr uint64_t kBytesPerEventAtWorst = 24;
 constexpr size_t kMinBatch = 64;
 constexpr size_t kMaxBatch = 16'384;
 
-// At least two segments fit under the cap, so that pruning one never leaves the trace without history.
-uint64_t SegmentBytes(const Settings& settings) {
+// The program may change it at any time.
+uint64_t FileSizeLimit() {
   rlimit file_size{RLIM_INFINITY, RLIM_INFINITY};
   getrlimit(RLIMIT_FSIZE, &file_size);
-  return std::min<uint64_t>({settings.segment_size, settings.max_size / 2, file_size.rlim_cur / 2});
+  return file_size.rlim_cur;
 }
 
 }  // namespace
@@ -34,7 +34,9 @@ SegmentWriter::SegmentWriter(const Settings& settings, const ProcessInfo& info, 
       io_(io),
       storage_(storage),
       log_(log),
-      segment_bytes_(SegmentBytes(settings)),
+      // At least two fit under the cap, so that pruning one never leaves the trace without history.
+      wanted_segment_bytes_(std::min(settings.segment_size, settings.max_size / 2)),
+      segment_bytes_(wanted_segment_bytes_),
       retention_(settings) {}
 
 bool SegmentWriter::IsIdle() {
@@ -53,8 +55,8 @@ bool SegmentWriter::IsIdle() {
     needs_checkpoint_ = skipped_since_submit_;
   } else {
     retention_.Grow(write.bytes, write.last_sequence);
-    prunes_.clear();
   }
+  prunes_.clear();
   retry_delay_us_ = retry_at_us_ = 0;
   return true;
 }
@@ -82,6 +84,8 @@ size_t SegmentWriter::EventsThatFit() const {
   return std::clamp<size_t>(room / kBytesPerEventAtWorst, kMinBatch, kMaxBatch);
 }
 
+size_t SegmentWriter::DefinitionBytesThatFit() const { return EventsThatFit() * kBytesPerEventAtWorst; }
+
 void SegmentWriter::Stamp() {
   progress_.time_us = NowUs();
   progress_.wall_us = WallUs();
@@ -91,8 +95,9 @@ void SegmentWriter::Append(std::string definitions, std::span<const Event> event
   constexpr uint64_t kFrameOverhead = 256;
   std::string records = std::move(definitions);
   EncodeEvents(events, records);
+  // Pruning follows the write that announces it, so the next checkpoint needs its room now.
   const uint64_t most_bytes =
-      records.size() + kFrameOverhead + progress_.ring_positions.size() * kMaxVarintBytes;
+      checkpoint_bytes_ + records.size() + kFrameOverhead + progress_.ring_positions.size() * kMaxVarintBytes;
   for (const PruneStep& step : retention_.MakeRoom(most_bytes, ledger_.state().incidents, progress_)) {
     prunes_.push_back(step);
   }
@@ -111,19 +116,20 @@ void SegmentWriter::Append(std::string definitions, std::span<const Event> event
 }
 
 bool SegmentWriter::PrepareFolder() {
-  auto was_removed = std::make_shared<bool>(false);
+  auto removed = std::make_shared<Storage::Removed>();
   const IoWorker::Ticket ticket =
-      io_.Submit([&storage = storage_, was_removed] { return storage.Restore(*was_removed); });
+      io_.Submit([&storage = storage_, removed] { return storage.Restore(*removed); });
   if (!io_.Await(ticket)) return false;
   if (ticket->error != 0) {
     Failed(ticket->error);
     return false;
   }
-  if (*was_removed && retention_.NewestBytes() != 0) {
+  if (removed->segments && retention_.NewestBytes() != 0) {
     log_.Warn(write_error_ = "the trace folder was removed");
     retention_.Forget();
     progress_.first_segment = progress_.segment + 1;
     progress_.unwritten_events = progress_.events;
+    lost_ring_files_ = removed->rings;
     ++restorations_;
   }
   return true;
@@ -138,13 +144,17 @@ void SegmentWriter::StartSegment() {
     if (!IsIdle()) return;
   }
   if (io_.IsStalled() || !PrepareFolder()) return;
+  segment_bytes_ = std::min(wanted_segment_bytes_, FileSizeLimit() / 2);
   ++progress_.segment;
   Stamp();
   std::string start = EncodeSegmentStart(info_, ledger_, progress_, encoder_);
   const Write write{nullptr, true, start.size()};
-  Submit(write, [&storage = storage_, number = progress_.segment, start = std::move(start)] {
-    return storage.CreateSegment(number, start);
-  });
+  Submit(write,
+         [&storage = storage_, number = progress_.segment, start = std::move(start), prunes = prunes_] {
+           const int error = storage.CreateSegment(number, start);
+           if (error == 0) storage.Prune(prunes);
+           return error;
+         });
   // Only now may the segment before it go.
   if (progress_.segment > 1 && IsInStep()) Append({}, {});
 }

@@ -25,6 +25,7 @@ class SegmentWriter {
   bool IsSegmentFull() const;
   // Few enough that a segment ends close to its size.
   size_t EventsThatFit() const;
+  size_t DefinitionBytesThatFit() const;
 
   // These two wait for the disk until it stalls. The ledger has already applied `events`.
   void Append(std::string definitions, std::span<const Event> events);
@@ -33,8 +34,9 @@ class SegmentWriter {
   // The ledger has applied events that will never be written.
   void Skip(size_t events);
   void OnFolderRemoved() { needs_checkpoint_ = true; }
-  // How often the folder had to be made again, which loses the rings' files.
+  // How often the folder had to be made again, and whether the rings' files were in it.
   uint64_t restorations() const { return restorations_; }
+  bool lost_ring_files() const { return lost_ring_files_; }
 
   Progress& progress() { return progress_; }
   const std::string& write_error() const { return write_error_; }
@@ -58,6 +60,7 @@ class SegmentWriter {
   IoWorker& io_;
   Storage& storage_;
   const Log& log_;
+  uint64_t wanted_segment_bytes_;
   uint64_t segment_bytes_;
   Retention retention_;
   FrameEncoder encoder_;
@@ -68,6 +71,7 @@ class SegmentWriter {
   uint64_t retry_at_us_ = 0;
   uint64_t retry_delay_us_ = 0;
   uint64_t restorations_ = 0;
+  bool lost_ring_files_ = false;
   bool needs_checkpoint_ = true;
   bool skipped_since_submit_ = false;
   std::string write_error_;

@@ -60,10 +60,14 @@ int Storage::Create(ProcessInfo& info) {
   }
 }
 
-int Storage::Restore(bool& was_removed) {
+int Storage::Restore(Removed& removed) {
   if (folder_.path().empty()) return ENOENT;
-  was_removed = folder_.Segments().empty();
-  return MakeDirectories(folder_.path(), kPrivateFolder);
+  if (const int error = MakeDirectories(folder_.path(), kPrivateFolder)) return error;
+  // Rings on local storage have lost only the link to them.
+  if (IsDirectory(local_rings_)) std::ignore = symlink(local_rings_.c_str(), folder_.RingsPath().c_str());
+  removed.segments = folder_.Segments().empty();
+  removed.rings = removed.segments && folder_.Rings().empty();
+  return 0;
 }
 
 int Storage::WriteProcessFile(const ProcessFile& process) const {
@@ -103,7 +107,7 @@ void Storage::Prune(std::span<const PruneStep> steps) const {
 }
 
 void Storage::CapWholeTrace() const {
-  if (settings_.total_size != 0) CapTrace(settings_.dir, settings_.total_size);
+  if (settings_.total_size != 0) CapTrace(settings_.dir, settings_.total_size, folder_.path());
 }
 
 void Storage::AppendToLog(std::string_view line) {
@@ -113,7 +117,7 @@ void Storage::AppendToLog(std::string_view line) {
   WriteFile(folder_.LogPath(), line, O_CREAT | O_APPEND);
 }
 
-int Storage::MakeRingFolder() const {
+int Storage::MakeRingFolder() {
   const std::string path = folder_.RingsPath();
   if (IsDirectory(path)) return 0;
   std::string local = settings_.ring_dir;
@@ -124,7 +128,10 @@ int Storage::MakeRingFolder() const {
   local += "/vramtrace-XXXXXX";
   if (mkdtemp(local.data()) == nullptr) return errno;
   unlink(path.c_str());
-  if (symlink(local.c_str(), path.c_str()) == 0) return 0;
+  if (symlink(local.c_str(), path.c_str()) == 0) {
+    local_rings_ = local;
+    return 0;
+  }
   const int error = errno;
   rmdir(local.c_str());
   return error;

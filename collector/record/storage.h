@@ -18,8 +18,12 @@ class Storage {
 
   // Makes a folder that no other process has, which settles `info.exec_count`.
   int Create(ProcessInfo& info);
-  // Makes the folder again if someone has removed it, and says whether they had.
-  int Restore(bool& was_removed);
+  // Makes the folder again if someone has removed it, and says what went with it.
+  struct Removed {
+    bool segments = false;
+    bool rings = false;
+  };
+  int Restore(Removed& removed);
 
   int WriteProcessFile(const ProcessFile& process) const;
   // On failure these leave the segment as it was.
@@ -35,10 +39,11 @@ class Storage {
   const ProcessFolder& folder() const { return folder_; }
 
  private:
-  int MakeRingFolder() const;
+  int MakeRingFolder();
 
   Settings settings_;
   ProcessFolder folder_;
+  std::string local_rings_;
   uint64_t log_bytes_ = 0;
 };
 

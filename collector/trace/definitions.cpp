@@ -150,7 +150,9 @@ std::string_view Definitions::ThreadName(uint32_t thread) const {
 std::vector<std::string> Definitions::RangeNames(uint64_t range) const { return NamesUpward(ranges_, range); }
 std::vector<std::string> Definitions::PathNames(uint64_t path) const { return NamesUpward(paths_, path); }
 
-size_t Definitions::size() const { return stacks_.size() + ranges_.size() + paths_.size() + threads_.size(); }
+size_t Definitions::size() const {
+  return texts_.size() + stacks_.size() + ranges_.size() + paths_.size() + threads_.size();
+}
 
 std::vector<const RangeNode*> Definitions::RangesInOrder() const {
   std::vector<const RangeNode*> ordered;

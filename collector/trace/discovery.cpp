@@ -28,7 +28,9 @@ std::vector<ProcessSource> FindProcesses(const std::string& path) {
   if (stat(path.c_str(), &status) != 0) throw TraceError(path + ": " + ErrorText(errno));
   if (!S_ISDIR(status.st_mode)) {
     const size_t slash = path.rfind('/');
-    return {{ProcessFolder(slash == std::string::npos ? "." : path.substr(0, slash)), path}};
+    const std::string folder = slash == std::string::npos ? "." : path.substr(0, slash);
+    const bool is_kept = folder == "oom" || folder.ends_with("/oom");
+    return {{ProcessFolder(is_kept ? folder + "/.." : folder), path}};
   }
   if (access(path.c_str(), R_OK | X_OK) != 0) throw TraceError(path + ": " + ErrorText(errno));
   std::vector<ProcessSource> found;

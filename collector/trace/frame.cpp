@@ -75,6 +75,9 @@ void FrameEncoder::Append(FrameType type, std::string_view records, std::string&
 }
 
 void Frame::Decompress(std::string& records) const {
+  if (ZSTD_getFrameContentSize(stored.data(), stored.size()) != raw_size) {
+    throw FormatError("a frame misstates its size");
+  }
   records.resize(raw_size);
   if (ZSTD_decompress(records.data(), raw_size, stored.data(), stored.size()) != raw_size) {
     throw FormatError("a frame does not decompress");

@@ -27,7 +27,7 @@ void AddNumbered(const std::string& folder, std::string_view prefix, std::string
   }
   std::stable_sort(files.begin(), files.end(),
                    [](const auto& a, const auto& b) { return a.number < b.number; });
-  // A segment that moved between two listings shows in both.
+  // A copy taken while a segment moved can hold it twice.
   files.erase(std::unique(files.begin(), files.end(),
                           [](const auto& a, const auto& b) { return a.number == b.number; }),
               files.end());
@@ -72,6 +72,9 @@ uint64_t ProcessFolder::Bytes() const {
 }
 
 void ProcessFolder::RemoveRings() const {
+  std::vector<NumberedFile> unfinished;
+  AddNumbered(RingsPath(), "ring-", ".vtr.new", unfinished);
+  for (const NumberedFile& ring : unfinished) unlink(ring.path.c_str());
   for (const NumberedFile& ring : Rings()) unlink(ring.path.c_str());
   char target[PATH_MAX]{};
   if (readlink(RingsPath().c_str(), target, sizeof(target) - 1) > 0) {

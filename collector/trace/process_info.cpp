@@ -5,34 +5,42 @@
 
 namespace vramtrace {
 
+// All that changes lies in the first sector, so a kill in mid-write cannot tear the file.
 std::string EncodeProcessFile(const ProcessFile& process) {
+  constexpr size_t kSectorBytes = 512;
   constexpr size_t kPageBytes = 4096;
-  std::string records;
-  WireWriter writer(records);
-  writer.Record(RecordType::kProcess, process.info);
-  writer.Record(RecordType::kProcessState, process.state);
   std::string bytes(FileHeader::For(FileType::kProcess).Bytes());
-  FrameEncoder().Append(FrameType::kProcess, records, bytes);
-  bytes.resize((bytes.size() + kPageBytes - 1) / kPageBytes * kPageBytes);
+  FrameEncoder encoder;
+  const auto append = [&](RecordType type, const auto& value, size_t padded_to) {
+    std::string records;
+    WireWriter(records).Record(type, value);
+    encoder.Append(FrameType::kProcess, records, bytes);
+    bytes.resize((bytes.size() + padded_to - 1) / padded_to * padded_to);
+  };
+  append(RecordType::kProcessState, process.state, kSectorBytes);
+  append(RecordType::kProcess, process.info, kPageBytes);
   return bytes;
 }
 
 std::optional<ProcessFile> DecodeProcessFile(std::string_view bytes) {
   if (CheckFileHeader(bytes, FileType::kProcess) != HeaderCheck::kGood) return std::nullopt;
-  const FrameScan scan = ScanFrames(bytes);
-  if (scan.frames.empty()) return std::nullopt;
+  std::optional<ProcessInfo> info;
+  std::optional<ProcessState> state;
   try {
     std::string records;
-    scan.frames.front().Decompress(records);
-    ProcessFile process;
-    ForEachRecord(records, [&](RecordType type, std::string_view body) {
-      if (type == RecordType::kProcess) process.info = Decode<ProcessInfo>(body);
-      if (type == RecordType::kProcessState) process.state = Decode<ProcessState>(body);
-    });
-    return process;
+    for (const Frame& frame : ScanFrames(bytes).frames) {
+      if (frame.type != FrameType::kProcess) continue;
+      frame.Decompress(records);
+      ForEachRecord(records, [&](RecordType type, std::string_view body) {
+        if (type == RecordType::kProcess) info = Decode<ProcessInfo>(body);
+        if (type == RecordType::kProcessState) state = Decode<ProcessState>(body);
+      });
+    }
   } catch (const FormatError&) {
     return std::nullopt;
   }
+  if (!info || !state) return std::nullopt;
+  return ProcessFile{std::move(*info), std::move(*state)};
 }
 
 }  // namespace vramtrace

@@ -61,9 +61,13 @@ struct Progress {
   uint64_t wall_us = 0;
   bool ends_segment = false;
   bool exited = false;
+  int32_t exit_status = 0;
+  bool folded = false;       // Written by `vramtrace recover`, from the rings.
+  uint64_t lost_events = 0;  // Among `events`, but released unwritten with no checkpoint to follow.
   auto Wire() {
     return std::tie(segment, events, unwritten_events, dropped_events, ring_positions, first_segment,
-                    pruned_bytes, over_cap, time_us, wall_us, ends_segment, exited);
+                    pruned_bytes, over_cap, time_us, wall_us, ends_segment, exited, exit_status, folded,
+                    lost_events);
   }
 };
 
@@ -76,7 +80,7 @@ struct ProcessState {
   int32_t exit_status = 0;
   uint32_t ring_files = 0;    // How many a reader must find; 0 once they are folded into segments.
   uint32_t memory_rings = 0;  // Rings that could not be given a file, and die with the process.
-  uint64_t events = 0;        // Applied to the ledger; any that no segment or ring holds are lost.
+  uint64_t events = 0;        // At least this many happened; any that no segment or ring holds are lost.
   uint64_t first_oom_wall_us = 0;
   std::string write_error;  // Why the latest write failed.
   auto Wire() {

@@ -15,7 +15,7 @@ namespace {
 
 constexpr size_t kMaxProblems = 32;
 constexpr size_t kEventsPerRingBatch = 16'384;
-constexpr int kAttemptsOnLiveTrace = 8;
+constexpr int kListingsOfLiveTrace = 64;
 
 uint64_t Excess(uint64_t more, uint64_t less) { return more > less ? more - less : 0; }
 
@@ -40,26 +40,24 @@ class Reader {
       if (auto again = running_ ? std::nullopt : source.folder.ReadProcessFile()) process_ = std::move(again);
       recording_.info = process_->info;
     }
-    if (whole_folder) remains_ = CopyRings(source.folder);
+    if (whole_folder) remains_ = CopyRings(source.folder, running_);
     if (remains_.too_new) RefuseNewer(source.folder.path());
 
-    const std::vector<NumberedFile> files =
-        whole_folder ? source.folder.Segments() : std::vector<NumberedFile>{{0, source.only_segment}};
-    if (!from_newest_checkpoint || !ReadFromNewestCheckpoint(files)) {
-      for (const NumberedFile& file : files) ReadSegment(SegmentFile(file), &file == &files.back());
+    if (const std::unique_ptr<SegmentFile> newest = LoadNewestSegment()) {
+      if (!from_newest_checkpoint || !SkipOlderSegments(*newest)) {
+        for (const NumberedFile& file : older_) ReadSegment(SegmentFile(file), false);
+      }
+      ReadSegment(*newest, true);
     }
     if (!read_a_frame_ && (!whole_folder || !process_)) RefuseUnreadable();
     if (whole_folder) {
-      CheckForMissingSegments();
+      if (!skipped_older_) CheckForMissingSegments();
       ReadRings();
     }
     Conclude();
     recording_.ledger->set_listener(nullptr);
     return std::move(recording_);
   }
-
-  // A running process pruned a segment between the listing and the reading.
-  bool lost_a_race() const { return lost_a_race_; }
 
  private:
   struct Gap {
@@ -68,57 +66,47 @@ class Reader {
     uint64_t events;
   };
 
-  // Only for a trace with nothing wrong: counting what is lost takes the full replay.
-  bool ReadFromNewestCheckpoint(const std::vector<NumberedFile>& files) {
-    if (files.empty()) return false;
-    const SegmentFile newest(files.back());
-    if (newest.checkpoint_frames == 0 || newest.IsDamaged()) return false;
-    Progress start;
-    try {
-      newest.scan.frames[newest.checkpoint_frames - 1].Decompress(records_);
-      ForEachRecord(records_, [&](RecordType type, std::string_view body) {
-        if (type == RecordType::kProgress) start = Decode<Progress>(body);
-      });
-    } catch (const FormatError&) {
-      return false;
+  // Before the others, since a running process may prune it while they are replayed.
+  std::unique_ptr<SegmentFile> LoadNewestSegment() {
+    const ProcessSource& source = recording_.source;
+    if (!source.only_segment.empty())
+      return std::make_unique<SegmentFile>(NumberedFile{0, source.only_segment});
+    for (int listing = 0; listing < (running_ ? kListingsOfLiveTrace : 1); ++listing) {
+      for (older_ = source.folder.Segments(); !older_.empty();) {
+        auto newest = std::make_unique<SegmentFile>(older_.back());
+        older_.pop_back();
+        if (!running_) return newest;
+        if (newest->error == ENOENT) break;
+        // Until its checkpoint is whole, the segment before it has everything.
+        if (newest->checkpoint_frames != 0 || newest->IsDamaged()) return newest;
+      }
     }
-    uint64_t bytes = 0;
-    uint64_t retained = 1;
-    // A running process's older segments are checked too, but may go at any moment.
-    for (size_t i = 0; i + 1 < files.size(); ++i) {
-      const SegmentFile older(files[i]);
-      if (running_ && older.error == ENOENT) continue;
-      if (older.IsDamaged() || older.IsTorn() || !EndsInOrder(older)) return false;
-      bytes += older.bytes.size();
-      retained += files[i].number >= start.first_segment ? 1 : 0;
-    }
-    if (!running_ && start.first_segment + retained <= start.segment) return false;
-    recording_.segments = files.size() - 1;
-    recording_.segment_bytes = bytes;
-    ReadSegment(newest, true);
-    gaps_.clear();
-    return true;
+    return nullptr;
   }
 
-  bool EndsInOrder(const SegmentFile& segment) {
-    bool ends = false;
-    try {
-      segment.scan.frames.back().Decompress(records_);
-      ForEachRecord(records_, [&](RecordType type, std::string_view body) {
-        if (type == RecordType::kProgress) ends = Decode<Progress>(body).ends_segment;
-      });
-    } catch (const FormatError&) {
-      return false;
+  // Only for a trace with nothing wrong: counting what is lost takes the full replay.
+  bool SkipOlderSegments(const SegmentFile& newest) {
+    const std::optional<Progress> end = newest.LastProgress();
+    if (newest.checkpoint_frames == 0 || newest.IsDamaged() || !end) return false;
+    uint64_t bytes = 0;
+    uint64_t retained = 1;
+    for (const NumberedFile& file : older_) {
+      const SegmentFile older(file);
+      if (running_ && older.error == ENOENT) continue;
+      if (older.IsDamaged() || older.IsTorn() || !older.LastProgress().value_or(Progress{}).ends_segment)
+        return false;
+      bytes += older.bytes.size();
+      retained += file.number >= end->first_segment ? 1 : 0;
     }
-    return ends;
+    if (!running_ && end->first_segment + retained <= end->segment) return false;
+    recording_.segments = older_.size();
+    recording_.segment_bytes = bytes;
+    return skipped_older_ = true;
   }
 
   void ReadSegment(const SegmentFile& segment, bool is_last) {
     if (segment.header == HeaderCheck::kTooNew) RefuseNewer(segment.file.path);
-    if (segment.error == ENOENT && running_) {
-      lost_a_race_ = lost_a_race_ || is_last;
-      return;
-    }
+    if (segment.error == ENOENT && running_) return;
     first_error_ = first_error_ != 0 ? first_error_ : segment.error;
     ++recording_.segments;
     recording_.segment_bytes += segment.bytes.size();
@@ -185,6 +173,7 @@ class Reader {
 
   // Also takes the definitions from the parts of a broken checkpoint.
   void ReadFrame(const Frame& frame) {
+    if (frame.type < FrameType::kCheckpointPart || frame.type > FrameType::kEvents) return;
     frame.Decompress(records_);
     std::optional<Progress> progress;
     uint64_t count = 0;
@@ -194,11 +183,13 @@ class Reader {
       if (type != RecordType::kEvents) return;
       DecodeEvents(body, events_);
       count += events_.size();
+      if (count > kMaxEventsPerRecord) throw FormatError("a frame claims too many events");
       ApplyEvents();
     });
     if (!progress || frame.type != FrameType::kEvents) return;
     const Progress& before = recording_.progress;
-    const uint64_t unread = Excess(progress->events, before.events + count);
+    const uint64_t unread =
+        Excess(progress->events, before.events + count + Excess(progress->lost_events, before.lost_events));
     if (unread != 0) {
       // Events from before the retained segments are in no count of losses, but their checkpoint is gone.
       Lose(read_a_frame_ ? unread : 0,
@@ -241,6 +232,7 @@ class Reader {
 
   void ReadRings() {
     Progress& progress = recording_.progress;
+    segments_end_at_exit_ = progress.exited && !progress.folded;
     std::vector<RingCursor> cursors;
     uint64_t released_events = 0;
     uint64_t dropped_events = 0;
@@ -250,11 +242,12 @@ class Reader {
           {ring.words, std::max(progress.ring_positions[ring.index], ring.released), ring.head});
       released_events += ring.released_events;
       dropped_events += ring.dropped_events;
-      progress.exited = progress.exited || ring.exited;
+      memory_rings_ = std::max(memory_rings_, ring.memory_rings);
+      if (ring.exited) std::tie(progress.exited, progress.exit_status) = std::pair(true, ring.exit_status);
     }
     progress.dropped_events = std::max(progress.dropped_events, dropped_events);
-    lost_at_end_ = Excess(released_events, progress.events);
-    progress.events += lost_at_end_;
+    progress.lost_events += Excess(released_events, progress.events);
+    progress.events = std::max(progress.events, released_events);
 
     std::string definitions;
     const auto define = [&](size_t, const DefinitionsPrefix&, std::string_view records) {
@@ -270,7 +263,7 @@ class Reader {
     for (bool more = !cursors.empty(); more;) {
       events_.clear();
       definitions.clear();
-      more = MergeRings(cursors, UINT64_MAX, kEventsPerRingBatch, define, events_);
+      more = MergeRings(cursors, remains_.sequence_limit, kEventsPerRingBatch, define, events_);
       ApplyEvents();
       progress.events += events_.size();
       recording_.ring_events += events_.size();
@@ -291,8 +284,13 @@ class Reader {
     const bool whole_folder = recording_.source.only_segment.empty();
     const Progress& progress = recording_.progress;
     if (process_ && process_->info.start_us != recording_.info.start_us) process_.reset();
-    if (process_) recording_.state = process_->state;
-    const ProcessState& state = recording_.state;
+    if (process_) {
+      recording_.state = process_->state;
+      recording_.info.environment = process_->info.environment;  // It may be newer than any checkpoint's.
+    }
+    ProcessState& state = recording_.state;
+    if (progress.exited) state.exit_status = progress.exit_status;
+    state.memory_rings = std::max<uint64_t>(state.memory_rings, std::min(memory_rings_, kMaxRings));
     const bool exited = state.exited || progress.exited;
     recording_.status = exited                 ? Status::kCompleted
                         : process_ && running_ ? Status::kRunning
@@ -313,15 +311,15 @@ class Reader {
     }
 
     if (!process_) Damage("process.vtp is missing or damaged, so how the process ended is not certain");
-    lost_at_end_ += Excess(state.events, progress.events);
-    if (lost_at_end_ != 0) {
-      Lose(lost_at_end_, "the end of the trace is missing" + reason);
+    const uint64_t lost_at_end = progress.lost_events + Excess(state.events, progress.events);
+    if (lost_at_end != 0) {
+      Lose(lost_at_end, "the end of the trace is missing" + reason);
       if (recording_.status != Status::kRunning) recording_.status = Status::kIncomplete;
-      lost_a_race_ = lost_a_race_ || (running_ && state.write_error.empty());
     } else if (state.exited && !progress.exited && state.write_error.empty()) {
       Damage("the last segment is cut short");
     }
-    if (exited || running_) return;
+    // A recorder that wrote its own end has counted all that its rings held.
+    if (state.exited || running_ || segments_end_at_exit_) return;
     if (remains_.rings.size() + remains_.damaged.size() < state.ring_files) {
       recording_.rings_whole = false;
       Damage(
@@ -366,18 +364,20 @@ class Reader {
   Recording recording_;
   std::optional<ProcessFile> process_;
   RingRemains remains_;
+  std::vector<NumberedFile> older_;
   std::vector<Gap> gaps_;
   std::string records_;
   std::vector<Event> events_;
-  uint64_t lost_at_end_ = 0;
+  uint64_t memory_rings_ = 0;
   int first_error_ = 0;
   bool running_ = false;
   bool read_a_frame_ = false;
   bool in_step_ = false;  // The ledger has seen every event up to recording_.progress.
+  bool skipped_older_ = false;
   bool restored_ = false;
   bool stopped_ = false;
   bool last_is_torn_ = false;
-  bool lost_a_race_ = false;
+  bool segments_end_at_exit_ = false;
 };
 
 }  // namespace
@@ -388,12 +388,7 @@ std::string_view StatusName(Status status) {
 }
 
 Recording ReadRecording(const ProcessSource& source, ReplayObserver* observer) {
-  for (int attempt = 1;; ++attempt) {
-    Reader reader(source, observer);
-    Recording recording = reader.Read(observer == nullptr || !observer->WantsAllEvents());
-    // An observer cannot take back what it was told.
-    if (!reader.lost_a_race() || observer != nullptr || attempt == kAttemptsOnLiveTrace) return recording;
-  }
+  return Reader(source, observer).Read(observer == nullptr || !observer->WantsAllEvents());
 }
 
 }  // namespace vramtrace

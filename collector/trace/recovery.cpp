@@ -23,6 +23,8 @@ class FrameCollector : public ReplayObserver {
                    std::span<const Event> events) override {
     Progress progress = recording.progress;
     progress.segment = std::max<uint64_t>(progress.segment, 1);
+    progress.ends_segment = false;
+    progress.folded = true;
     std::string records(definitions);
     EncodeEvents(events, records);
     WireWriter(records).Record(RecordType::kProgress, progress);
@@ -54,6 +56,8 @@ Recovery FoldRings(const ProcessFolder& folder) {
 
   const uint64_t number = std::max<uint64_t>(recording.progress.segment, 1);
   const SegmentFile last({number, folder.SegmentPath(number)});
+  if (last.error != 0 && last.error != ENOENT)
+    throw TraceError(last.file.path + ": " + ErrorText(last.error));
   uint64_t offset = last.bytes.size() - last.scan.torn_bytes;
   if (recording.progress.segment == 0 && !last.IsDamaged()) offset = 0;
   if (offset == 0) {
@@ -72,6 +76,9 @@ Recovery FoldRings(const ProcessFolder& folder) {
   // Damaged or missing rings stay as evidence, so that later reports still say what was lost.
   if (recording.rings_whole) {
     if (process) {
+      // What only the rings could tell.
+      process->state = recording.state;
+      process->state.events = std::max(recording.state.events, recording.progress.events);
       process->state.ring_files = 0;
       errno = WriteFile(folder.ProcessPath(), EncodeProcessFile(*process), 0);
       if (errno != 0) Refuse(folder.ProcessPath());

@@ -7,14 +7,13 @@
 namespace vramtrace {
 namespace {
 
-constexpr size_t kMaxDefinitionBytesPerMerge = 1 << 20;
-
 class Merger {
  public:
   Merger(std::span<RingCursor> cursors, const DefinitionsVisitor& define)
       : cursors_(cursors), define_(define), next_(cursors.size()) {}
 
-  bool Run(uint64_t sequence_limit, size_t max_events, std::vector<Event>& events) {
+  bool Run(uint64_t sequence_limit, size_t max_events, size_t max_definition_bytes,
+           std::vector<Event>& events) {
     using Waiting = std::pair<uint64_t, size_t>;
     std::priority_queue<Waiting, std::vector<Waiting>, std::greater<>> waiting;
     for (size_t i = 0; i < cursors_.size(); ++i) {
@@ -29,7 +28,7 @@ class Merger {
           waiting.empty() ? sequence_limit : std::min(sequence_limit, waiting.top().first);
       bool more = false;
       do {
-        if (events.size() == end || definition_bytes_ > kMaxDefinitionBytesPerMerge) return true;
+        if (events.size() == end || definition_bytes_ > max_definition_bytes) return true;
         events.push_back(next_[i]);
         cursors_[i].position += 1 + next_words_[i];
         ++cursors_[i].events;
@@ -94,8 +93,8 @@ class Merger {
 }  // namespace
 
 bool MergeRings(std::span<RingCursor> cursors, uint64_t sequence_limit, size_t max_events,
-                const DefinitionsVisitor& define, std::vector<Event>& events) {
-  return Merger(cursors, define).Run(sequence_limit, max_events, events);
+                const DefinitionsVisitor& define, std::vector<Event>& events, size_t max_definition_bytes) {
+  return Merger(cursors, define).Run(sequence_limit, max_events, max_definition_bytes, events);
 }
 
 }  // namespace vramtrace

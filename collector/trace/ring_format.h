@@ -31,8 +31,10 @@ struct RingHeader {
   uint64_t index;
   uint64_t capacity;
   std::atomic<uint64_t> exited;  // The process ended in order, whatever the disk let us say about it.
+  std::atomic<int64_t> exit_status;
   alignas(64) std::atomic<uint64_t> head;
   std::atomic<uint64_t> dropped_events;
+  std::atomic<uint64_t> memory_rings;  // Other rings that have no file, which a stalled disk cannot be told.
   alignas(64) std::atomic<uint64_t> released;
   std::atomic<uint64_t> released_events;  // Any that no segment holds were released unwritten.
 };
@@ -71,8 +73,9 @@ using DefinitionsVisitor =
 
 // Appends to `events`, in sequence order, up to `max_events` of those numbered below `sequence_limit`, and
 // advances the cursors past them. Definitions are visited on the way. Numbers that are missing delay nothing.
-// Stops early after some megabytes of definitions; returns whether it stopped with events still to take.
+// Stops early after `max_definition_bytes`; returns whether it stopped with events still to take.
 bool MergeRings(std::span<RingCursor> cursors, uint64_t sequence_limit, size_t max_events,
-                const DefinitionsVisitor& define, std::vector<Event>& events);
+                const DefinitionsVisitor& define, std::vector<Event>& events,
+                size_t max_definition_bytes = 1 << 20);
 
 }  // namespace vramtrace

@@ -3,6 +3,7 @@
 #include <cerrno>
 
 #include "collector/trace/files.h"
+#include "collector/trace/wire.h"
 
 namespace vramtrace {
 
@@ -27,6 +28,21 @@ SegmentFile::SegmentFile(const NumberedFile& source) : file(source) {
     if (scan.frames[i].type == FrameType::kCheckpointEnd) checkpoint_frames = i + 1;
     if (scan.frames[i].type != FrameType::kCheckpointPart) break;
   }
+}
+
+std::optional<Progress> SegmentFile::LastProgress() const {
+  if (scan.frames.empty()) return std::nullopt;
+  std::optional<Progress> progress;
+  try {
+    std::string records;
+    scan.frames.back().Decompress(records);
+    ForEachRecord(records, [&](RecordType type, std::string_view body) {
+      if (type == RecordType::kProgress) progress = Decode<Progress>(body);
+    });
+  } catch (const FormatError&) {
+    return std::nullopt;
+  }
+  return progress;
 }
 
 bool SegmentFile::IsDamaged() const {

@@ -18,6 +18,9 @@ struct SegmentFile {
   // Shorter than it would be had its last write finished.
   bool IsTorn() const { return scan.torn_bytes != 0 || (checkpoint_frames == 0 && !IsDamaged()); }
 
+  // From the last intact frame.
+  std::optional<Progress> LastProgress() const;
+
   NumberedFile file;
   int error = 0;  // Why it could not be read.
   std::string bytes;
