@@ -74,7 +74,7 @@ void FrameEncoder::Append(FrameType type, std::string_view records, std::string&
   std::memcpy(&file[payload_offset - sizeof(header)], &header, sizeof(header));
 }
 
-void Frame::Decompress(std::string& records) const {
+void StoredFrame::Decompress(std::string& records) const {
   if (ZSTD_getFrameContentSize(stored.data(), stored.size()) != raw_size) {
     throw FormatError("a frame misstates its size");
   }

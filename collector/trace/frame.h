@@ -48,7 +48,7 @@ class FrameEncoder {
   std::unique_ptr<ZSTD_CCtx_s, size_t (*)(ZSTD_CCtx_s*)> context_;
 };
 
-struct Frame {
+struct StoredFrame {
   FrameType type;
   size_t offset;  // Of its header in the file.
   size_t end;
@@ -60,7 +60,7 @@ struct Frame {
 };
 
 struct FrameScan {
-  std::vector<Frame> frames;  // Those whose checksums hold.
+  std::vector<StoredFrame> frames;  // Those whose checksums hold.
   size_t damaged_bytes = 0;
   size_t torn_bytes = 0;  // An unfinished last frame, as a kill in mid-write leaves one.
 };

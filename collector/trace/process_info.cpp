@@ -28,7 +28,7 @@ std::optional<ProcessFile> DecodeProcessFile(std::string_view bytes) {
   std::optional<ProcessState> state;
   try {
     std::string records;
-    for (const Frame& frame : ScanFrames(bytes).frames) {
+    for (const StoredFrame& frame : ScanFrames(bytes).frames) {
       if (frame.type != FrameType::kProcess) continue;
       frame.Decompress(records);
       ForEachRecord(records, [&](RecordType type, std::string_view body) {

@@ -119,10 +119,10 @@ class Reader {
     }
     last_is_torn_ = segment.IsTorn();
 
-    const std::span<const Frame> frames = segment.scan.frames;
+    const std::span<const StoredFrame> frames = segment.scan.frames;
     size_t next = segment.checkpoint_frames;
     if (next != 0 && !Try(segment, [&] { ReadCheckpoint(frames.first(next)); })) next = 0;
-    for (const Frame& frame : frames.subspan(next)) Try(segment, [&] { ReadFrame(frame); });
+    for (const StoredFrame& frame : frames.subspan(next)) Try(segment, [&] { ReadFrame(frame); });
     if (observer_ != nullptr) observer_->OnSegmentRead(segment.bytes.size());
   }
 
@@ -138,12 +138,12 @@ class Reader {
     }
   }
 
-  void ReadCheckpoint(std::span<const Frame> frames) {
+  void ReadCheckpoint(std::span<const StoredFrame> frames) {
     Ledger& ledger = *recording_.ledger;
     if (!stopped_) ledger.Collect({});
     LedgerState state;
     Progress progress;
-    for (const Frame& frame : frames) {
+    for (const StoredFrame& frame : frames) {
       frame.Decompress(records_);
       ForEachRecord(records_, [&](RecordType type, std::string_view body) {
         if (type == RecordType::kProgress) progress = Decode<Progress>(body);
@@ -172,7 +172,7 @@ class Reader {
   }
 
   // Also takes the definitions from the parts of a broken checkpoint.
-  void ReadFrame(const Frame& frame) {
+  void ReadFrame(const StoredFrame& frame) {
     if (frame.type < FrameType::kCheckpointPart || frame.type > FrameType::kEvents) return;
     frame.Decompress(records_);
     std::optional<Progress> progress;
