@@ -17,24 +17,22 @@ from perfetto.trace_processor.rpc import TraceProcessorRpc
 # The engine is built as a web worker. This gives it a worker's surroundings, with pipes for its message port.
 WORKER = """
 const fs = require("fs"), vm = require("vm"), folder = process.argv[1];
-const worker = {
-  console, setTimeout, clearTimeout, performance, crypto: require("crypto").webcrypto, TextDecoder, TextEncoder,
-  URL, WorkerGlobalScope: {}, location: {href: "worker:/"},
-  fetch: async (name) => ({ok: true, arrayBuffer: async () => fs.readFileSync(`${folder}/${name}`)}),
-};
+const worker = vm.createContext({
+  console, setTimeout, performance, crypto: require("crypto").webcrypto, TextDecoder, URL,
+  WorkerGlobalScope: {}, location: {href: "worker:/"},
+  XMLHttpRequest: class {
+    open(method, name) { this.response = fs.readFileSync(`${folder}/${name}`); }
+    send() {}
+  },
+});
+const run = (code) => vm.runInContext(code, worker, {displayErrors: false});
 // Node would quote the line that failed, which is the whole engine.
 process.on("uncaughtException", (error) => (console.error(error.stack), process.exit(1)));
-vm.createContext(worker);
-const run = (code) => vm.runInContext(code, worker);
-run(`self = globalThis; delete WebAssembly.instantiateStreaming;
-  const instantiate = WebAssembly.instantiate;
-  ready = new Promise((done) => {
-    WebAssembly.instantiate = (...all) => instantiate(...all).finally(() => setTimeout(done));
-  });`);
+run("self = globalThis");
 run(fs.readFileSync(`${folder}/engine_bundle.js`, "utf8"));
 const port = {postMessage: (bytes) => process.stdout.write(bytes)};
 worker.onmessage({data: port});
-worker.ready.then(() => process.stdin.on("data", (bytes) => port.onmessage({data: run("Uint8Array").from(bytes)})));
+process.stdin.on("data", (bytes) => port.onmessage({data: run("Uint8Array").from(bytes)}));
 """
 
 

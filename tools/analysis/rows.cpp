@@ -150,6 +150,7 @@ class RowSource::Pass : public ReplayObserver, public BlockListener {
     if (event.type == EventType::kRangeBegin && !ranges_.insert_or_assign(event.extra, event.range).second)
       return;
     if (event.type == EventType::kRangeEnd) ranges_.erase(event.extra);
+    if (sink_ == nullptr && IsPageOfCache(recording, event)) source_.arenas_.insert(event.sequence);
 
     const LedgerState& state = recording.ledger->state();
     if (event.type == EventType::kReserve) AddReserveRow(state, event.pool);
@@ -293,6 +294,15 @@ class RowSource::Pass : public ReplayObserver, public BlockListener {
       }
     }
     rows_.clear();
+  }
+
+  // An expandable segment that cannot grow enough gives back pages that no tensor ever lay in.
+  bool IsPageOfCache(const Recording& recording, const Event& event) const {
+    if (event.type != EventType::kAllocate || event.kind != Kind::kVmm) return false;
+    const Stack* stack = recording.ledger->definitions().FindStack(event.stack);
+    const DeviceResult* device = source_.process_.FindDevice(event.device);
+    return stack != nullptr && stack->from_framework && device != nullptr &&
+           device->totals.Of(Kind::kTensor).allocations != 0;
   }
 
   void FindArenas(const Recording& recording) {

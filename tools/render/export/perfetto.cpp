@@ -12,6 +12,10 @@ namespace {
 // Above any pid that Linux gives.
 constexpr uint32_t kFirstInventedPid = 1 << 23;
 
+constexpr uint64_t kNsPerUs = 1000;
+
+double Microseconds(uint64_t time_ns) { return static_cast<double>(time_ns) / kNsPerUs; }
+
 std::string GroupOf(int16_t device) { return device >= 0 ? "GPU " + std::to_string(device) : "host"; }
 
 class ProcessTracks : public RowSink {
@@ -37,7 +41,7 @@ class ProcessTracks : public RowSink {
     if (row.delta_bytes != 0) CountTotals(recording, row);
     if (row.selected && event.type != kRestoreRow && event.type != EventType::kThreadEnd &&
         event.type != EventType::kAudit) {
-      Instant(recording, row);
+      Instant(recording, row, window);
     }
   }
 
@@ -73,25 +77,38 @@ class ProcessTracks : public RowSink {
   struct Range {
     std::string name;
     uint32_t thread;
-    uint64_t start_us;
+    uint64_t start_ns;
     bool overlaps;  // It does not nest with its thread's other slices, so it needs a track of its own.
   };
   struct Thread {
     std::string name;
     uint64_t last_end_us = 0;
     std::set<uint64_t> nested;  // Its open ranges that do not overlap.
+    uint64_t last_ns = 0;
+
+    // Perfetto nests slices by their times alone, so what happened within one microsecond is spread out.
+    uint64_t NextNs(uint64_t time_us) {
+      constexpr uint64_t kStepNs = 10;
+      const uint64_t time_ns = time_us * kNsPerUs;
+      const bool same_us = last_ns / kNsPerUs == time_us;
+      return last_ns = same_us ? std::min(last_ns + kStepNs, time_ns + kNsPerUs - kStepNs) : time_ns;
+    }
   };
 
   template <class Fill>
-  void Write(std::string_view phase, std::string_view name, uint32_t thread, uint64_t time_us, Fill&& fill) {
+  void Write(std::string_view phase, std::string_view name, uint32_t thread, uint64_t time_ns, Fill&& fill) {
     json_.Object([&] {
       json_.Field("ph", phase);
       json_.Field("name", name);
       json_.Field("pid", pid_);
       json_.Field("tid", ThreadId(thread));
-      json_.Field("ts", time_us);
+      Time("ts", time_ns);
       fill();
     });
+  }
+
+  void Time(std::string_view key, uint64_t time_ns) {
+    time_ns % kNsPerUs == 0 ? json_.Field(key, time_ns / kNsPerUs) : json_.Field(key, Microseconds(time_ns));
   }
 
   // The main thread is known by having its process's id.
@@ -108,7 +125,7 @@ class ProcessTracks : public RowSink {
   }
 
   void Counter(int16_t device, std::string_view key, uint64_t time_us, uint64_t value) {
-    Write("C", GroupOf(device), pid_, time_us,
+    Write("C", GroupOf(device), pid_, time_us * kNsPerUs,
           [&] { json_.Key("args").Object([&] { json_.Field(key, value); }); });
   }
 
@@ -142,7 +159,7 @@ class ProcessTracks : public RowSink {
         (event.flags & flag::kRelease) != 0 ? 0 : event.size, true);
   }
 
-  void Instant(const Recording& recording, const Row& row) {
+  void Instant(const Recording& recording, const Row& row, const Window& window) {
     const Event& event = row.event;
     const bool is_failure = event.type == EventType::kFailure || event.type == EventType::kFrameworkOom;
     const bool is_notice = event.type == EventType::kNotice;
@@ -153,7 +170,8 @@ class ProcessTracks : public RowSink {
                                   : is_failure    ? "out of memory"
                                   : is_notice     ? NoticeName(NoticeKindOf(event))
                                                   : NameOf(event.type);
-    Write("i", name, event.thread, row.time_us, [&] {
+    const uint64_t time_us = std::max(source_.Since(event.time_us), window.start_us);
+    Write("i", name, event.thread, threads_[event.thread].NextNs(time_us), [&] {
       json_.Field("cat", NameOf(event.type));
       json_.Field("s", is_failure ? "p" : "t");
       if (mark != nullptr) return;
@@ -175,7 +193,8 @@ class ProcessTracks : public RowSink {
     const uint64_t start_us = source_.Since(node->start_us);
     Thread& thread = threads_[node->thread];
     const bool overlaps = start_us < thread.last_end_us;
-    ranges_[event.extra] = {node->name, node->thread, start_us, overlaps};
+    ranges_[event.extra] = {node->name, node->thread,
+                            overlaps ? start_us * kNsPerUs : thread.NextNs(start_us), overlaps};
     if (!overlaps) thread.nested.insert(event.extra);
   }
 
@@ -188,21 +207,22 @@ class ProcessTracks : public RowSink {
     const bool nests = !range.overlaps && *thread.nested.rbegin() == instance && end_us >= thread.last_end_us;
     thread.nested.erase(instance);
     if (nests) thread.last_end_us = end_us;
-    const uint64_t start_us = std::max(range.start_us, window.start_us);
-    if (!wanted || end_us < start_us) return;
+    const uint64_t start_ns = std::max(range.start_ns, window.start_us * kNsPerUs);
+    const uint64_t end_ns = std::max(nests ? thread.NextNs(end_us) : end_us * kNsPerUs, start_ns);
+    if (!wanted || end_us < window.start_us) return;
 
     NameThread(recording, range.thread);
     const uint64_t id = nests ? 0 : ++async_ids_;
-    Write(nests ? "X" : "b", range.name, range.thread, start_us, [&] {
+    Write(nests ? "X" : "b", range.name, range.thread, start_ns, [&] {
       json_.Field("cat", "range");
-      nests ? json_.Field("dur", end_us - start_us) : LocalId(id);
+      nests ? Time("dur", end_ns - start_ns) : LocalId(id);
       json_.Key("args").Object([&] {
         json_.Field("instance", instance);
         if (unfinished) json_.Field("unfinished", true);
       });
     });
     if (nests) return;
-    Write("e", range.name, range.thread, end_us, [&] {
+    Write("e", range.name, range.thread, end_ns, [&] {
       json_.Field("cat", "range");
       LocalId(id);
     });
