@@ -3,8 +3,24 @@ find_package(ZLIB REQUIRED)
 find_path(PROTOZERO_INCLUDE protozero/pbf_writer.hpp REQUIRED)
 find_path(CLI11_INCLUDE CLI/CLI.hpp REQUIRED)
 
+# The HTML report is one file, so its sources and its chart library are built into the tool.
+find_path(DYGRAPHS_DIR dygraph.min.js PATHS /usr/share/javascript/dygraphs DOC "The folder of dygraph.min.js")
+find_file(DYGRAPHS_LICENSE NAMES copyright LICENSE.txt PATHS /usr/share/doc/libjs-dygraphs ${DYGRAPHS_DIR}
+  NO_DEFAULT_PATH DOC "The licence of dygraphs")
+file(GLOB page_sources CONFIGURE_DEPENDS render/html/page/*)
+if(EXISTS ${DYGRAPHS_DIR}/dygraph.min.js AND EXISTS ${DYGRAPHS_LICENSE})
+  set(chart_library ${DYGRAPHS_DIR}/dygraph.min.js)
+  list(APPEND page_sources ${chart_library} ${DYGRAPHS_LICENSE})
+else()
+  message(WARNING "dygraphs (the package libjs-dygraphs) was not found, so `vramtrace html` will not work")
+endif()
+add_custom_command(OUTPUT html_template.cpp
+  COMMAND ${CMAKE_COMMAND} -D "LIBRARY=${chart_library}" -D "LICENSE=${DYGRAPHS_LICENSE}"
+    -D OUTPUT=html_template.cpp -P ${CMAKE_CURRENT_SOURCE_DIR}/render/html/embed.cmake
+  DEPENDS render/html/embed.cmake ${page_sources} VERBATIM)
+
 file(GLOB_RECURSE analysis_sources CONFIGURE_DEPENDS analysis/*.cpp render/*.cpp)
-vramtrace_library(vramtrace_analysis ${analysis_sources})
+vramtrace_library(vramtrace_analysis ${analysis_sources} html_template.cpp)
 target_include_directories(vramtrace_analysis SYSTEM PUBLIC ${PROTOZERO_INCLUDE})
 target_link_libraries(vramtrace_analysis PUBLIC vramtrace_trace ZLIB::ZLIB PRIVATE PkgConfig::libdw)
 

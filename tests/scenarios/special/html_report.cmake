@@ -1,0 +1,3 @@
+add_executable(synthetic_trace ${PROJECT_SOURCE_DIR}/tests/html_report/synthetic_trace.cpp)
+target_link_libraries(synthetic_trace PRIVATE vramtrace_trace)
+set_target_properties(synthetic_trace PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/html_report)

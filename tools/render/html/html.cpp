@@ -1,0 +1,354 @@
+// The page's data is compressed JSON in base64, so none of the user's text is ever parsed as HTML. There is
+// one index, and one part per track that the page unpacks only when it shows that track.
+#include "tools/render/html/html.h"
+
+#include <zlib.h>
+
+#include <sstream>
+#include <unordered_map>
+
+#include "tools/analysis/holders.h"
+#include "tools/analysis/html/report.h"
+#include "tools/analysis/phrases.h"
+#include "tools/render/json.h"
+
+namespace vramtrace::html {
+namespace {
+
+constexpr std::string_view kDataMarker = "<!--data-->";
+constexpr size_t kMaxPartBytes = 24 << 20;
+constexpr size_t kLongestName = 400;
+constexpr size_t kLongestSentence = 2000;
+constexpr size_t kDeepestPath = 32;
+constexpr size_t kListedInOom = 5;
+constexpr size_t kSharesInOom = 64;
+constexpr size_t kOomMarkers = 256;
+
+std::string Clip(std::string_view text, size_t limit = kLongestName) {
+  if (text.size() <= limit) return std::string(text);
+  while (limit > 0 && (static_cast<uint8_t>(text[limit]) & 0xc0) == 0x80) --limit;
+  return std::string(text.substr(0, limit)) + "…";
+}
+
+std::string Pack(std::string_view json) {
+  uLongf size = compressBound(json.size());
+  std::vector<Bytef> packed(size + 2);
+  if (compress(packed.data(), &size, reinterpret_cast<const Bytef*>(json.data()), json.size()) != Z_OK)
+    throw std::bad_alloc();
+  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string text;
+  for (size_t i = 0; i < size; i += 3) {
+    const uint32_t bits = packed[i] << 16 | packed[i + 1] << 8 | packed[i + 2];
+    for (size_t k = 0; k < 4; ++k) text.push_back(i + k <= size ? kDigits[bits >> (18 - 6 * k) & 63] : '=');
+  }
+  return text;
+}
+
+// Numbers things in the order in which they are first used, so that only those are written.
+template <class Key>
+struct Numbering {
+  size_t Of(const Key& key) {
+    const auto [entry, is_new] = numbers.try_emplace(key, keys.size());
+    if (is_new) keys.push_back(key);
+    return entry->second;
+  }
+  std::unordered_map<Key, size_t> numbers;
+  std::vector<Key> keys;
+};
+
+template <class T>
+std::span<const T> First(const std::vector<T>& list, size_t count) {
+  return std::span(list).first(std::min(count, list.size()));
+}
+
+template <class... Values>
+void WriteRow(JsonWriter& json, const Values&... values) {
+  json.Array([&] { (json.Value(values), ...); });
+}
+
+std::optional<std::string> GrowthOf(const Trend& trend) {
+  return trend.verdict == Verdict::kGrowing ? std::optional(DescribeRate(trend)) : std::nullopt;
+}
+
+class PageWriter {
+ public:
+  explicit PageWriter(const Report& report) : report_(report), job_(*report.job) {}
+
+  std::optional<std::string> Run() {
+    const std::string_view page = PageTemplate();
+    const size_t marker = page.rfind(kDataMarker);
+    page_ = page.substr(0, marker);
+    for (size_t i = 0; i < report_.tracks.size(); ++i) {
+      if (!AddPart("track-" + std::to_string(i),
+                   [&](JsonWriter& json) { WriteTrack(json, report_.tracks[i]); }))
+        return std::nullopt;
+    }
+    if (!AddPart("index", [&](JsonWriter& json) { WriteIndex(json); })) return std::nullopt;
+    return std::move(page_.append(page.substr(marker + kDataMarker.size())));
+  }
+
+ private:
+  bool AddPart(const std::string& id, const std::function<void(JsonWriter&)>& fields) {
+    std::ostringstream text;
+    {
+      JsonWriter json(text);
+      json.Object([&] { fields(json); });
+    }
+    if (text.view().size() > kMaxPartBytes) return false;
+    page_ += R"(<script type="application/octet-stream" id="data-)" + id + "\">" + Pack(text.view()) +
+             "</script>\n";
+    return true;
+  }
+
+  uint64_t Since(uint64_t wall_us) const { return wall_us - std::min(wall_us, report_.origin_wall_us); }
+
+  std::optional<size_t> NumberOf(uint32_t holder) {
+    return holder != kNoHolder ? std::optional(holders_.Of(holder)) : std::nullopt;
+  }
+
+  std::optional<size_t> NumberOf(const OomResult* oom) const {
+    for (size_t i = 0; i < report_.ooms.size(); ++i) {
+      if (report_.ooms[i].oom == oom) return i;
+    }
+    return std::nullopt;
+  }
+
+  void WriteMap(JsonWriter& json, const AddressMap& map) {
+    json.Field("largest_gap", map.largest_gap);
+    json.Field("gaps", map.gaps);
+    json.Field("merged_below", map.merged_below);
+    json.Key("segments").Array(map.segments, [&](const MapSegment& segment) {
+      json.Object([&] {
+        constexpr std::string_view kKinds[] = {"cache", "pool", "direct"};
+        json.Field("kind", kKinds[static_cast<size_t>(segment.kind)]);
+        json.Field("address", std::to_string(segment.address));  // Too large for a JavaScript number.
+        json.Field("bytes", segment.bytes);
+        json.Field("merged", segment.merged);
+        json.Key("spans").Array(segment.spans, [&](const MapSpan& span) {
+          WriteRow(json, span.bytes, span.used_bytes, span.blocks, NumberOf(span.holder));
+        });
+      });
+    });
+  }
+
+  void WriteSnapshot(JsonWriter& json, const Snapshot& snapshot) {
+    constexpr std::string_view kRoles[] = {"", "peak", "oom", "end"};
+    json.Field("time", snapshot.time_us);
+    json.Field("live", snapshot.live_bytes);
+    json.Field("used", snapshot.used_bytes);
+    if (snapshot.coarse) json.Field("coarse", true);
+    if (snapshot.role != Role::kNone) json.Field("role", kRoles[static_cast<size_t>(snapshot.role)]);
+    if (snapshot.oom != nullptr) {
+      json.Field("oom", NumberOf(snapshot.oom));
+      json.Field("recovered", snapshot.oom->recovered);
+    }
+    if (!snapshot.range.empty()) json.Field("range", Clip(snapshot.range));
+    json.Key("changes").Array(snapshot.changes, [&](const Holding& change) {
+      json.Value(NumberOf(change.holder));
+      json.Value(change.bytes);
+      json.Value(change.count);
+    });
+    if (snapshot.map) json.Key("map").Object([&] { WriteMap(json, *snapshot.map); });
+  }
+
+  static void WriteRemarks(JsonWriter& json, const Remarks& remarks) {
+    json.Object([&] {
+      json.Field("seen", remarks.seen);
+      json.Key("kept").Array(remarks.kept, [&](const Remark& remark) {
+        WriteRow(json, remark.time_us, Clip(remark.text), remark.critical);
+      });
+    });
+  }
+
+  void WriteTrack(JsonWriter& json, const Track& track) {
+    json.Key("snapshots").Array(track.snapshots, [&](const Snapshot& snapshot) {
+      json.Object([&] { WriteSnapshot(json, snapshot); });
+    });
+    json.Field("changes", track.changes);
+    json.Field("omitted_holders", track.omitted_holders);
+    json.Key("growing").Array(track.growing, [&](const auto& entry) {
+      WriteRow(json, NumberOf(entry.first), GrowthOf(entry.second));
+    });
+    json.Key("ranges").Array(track.ranges, [&](const RangeSpan& range) {
+      WriteRow(json, range.start_us, range.end_us, range.thread, range.depth, Clip(range.name));
+    });
+    json.Field("omitted_ranges", track.omitted_ranges);
+    json.Key("samples").Array(track.samples, [&](const SampleSeries& series) {
+      json.Object([&] {
+        json.Field("metric", static_cast<uint64_t>(series.metric));
+        json.Field("seen", series.seen);
+        json.Key("points").Array(
+            series.points, [&](const SamplePoint& point) { WriteRow(json, point.time_us, point.value); });
+      });
+    });
+    WriteRemarks(json.Key("marks"), track.marks);
+    WriteRemarks(json.Key("alerts"), track.alerts);
+    size_t ooms = 0;
+    json.Key("ooms").Array(track.process->ooms, [&](const OomResult& oom) {
+      if (oom.device == track.device->info.ordinal && ++ooms <= kOomMarkers)
+        WriteRow(json, Since(oom.memory.time_us), oom.recovered, oom.requested_bytes);
+    });
+    json.Field("omitted_ooms", ooms - std::min(ooms, kOomMarkers));
+  }
+
+  static void WriteProcess(JsonWriter& json, const ProcessResult& process) {
+    json.Field("pid", process.info.pid);
+    json.Field("host", Clip(process.info.host));
+    json.Field("rank", process.identity.rank);
+  }
+
+  void WriteTrackSummary(JsonWriter& json, const Track& track) const {
+    const ProcessResult& process = *track.process;
+    const DeviceResult& device = *track.device;
+    WriteProcess(json, process);
+    json.Field("status", StatusName(process.status));
+    json.Field("exit_status", process.exit_status);
+    json.Field("exact", process.exact);
+    json.Field("device", device.info.ordinal);
+    json.Field("device_name", Clip(device.info.name));
+    json.Field("total", Known(device.info.total_bytes));
+    json.Field("limit", Known(device.info.limit_bytes));
+    json.Field("peak", device.peak_bytes);
+    json.Field("end", device.end.live_bytes);
+    json.Field("replayed", track.replayed);
+    json.Field("leads", track.leads);
+    json.Field("growing", !track.growing.empty());
+    json.Field("failed", std::any_of(process.ooms.begin(), process.ooms.end(), [&](const OomResult& oom) {
+                 return !oom.recovered && oom.device == device.info.ordinal;
+               }));
+    json.Key("outline").Array(track.outline, [&](const OutlinePoint& point) {
+      json.Value(point.live_bytes);
+      json.Value(point.used_bytes);
+    });
+  }
+
+  static void WriteBriefly(JsonWriter& json, const Holder& holder) {
+    json.Field("bytes", holder.bytes);
+    json.Field("count", Counted(holder.count, NounFor(holder.kind)));
+    json.Field("site", Clip(SiteOf(holder.stack)));
+    json.Field("range", Clip(JoinPath(holder.range_path)));
+    json.Field("growth", GrowthOf(holder.trend));
+  }
+
+  // The innermost frames say most.
+  void WriteFrames(JsonWriter& json, const Frames& stack) {
+    json.Array(First(stack, report_.frames), [&](const Frame* frame) { json.Value(frames_.Of(frame)); });
+  }
+
+  static void WriteSentences(JsonWriter& json, const std::vector<std::string>& sentences) {
+    json.Array(sentences, [&](const std::string& text) { json.Value(Clip(text, kLongestSentence)); });
+  }
+
+  void WriteOom(JsonWriter& json, const ProcessResult& process, const OomResult& oom) {
+    WriteProcess(json, process);
+    const auto track = std::find_if(report_.tracks.begin(), report_.tracks.end(), [&](const Track& other) {
+      return other.process == &process && other.device->info.ordinal == oom.device;
+    });
+    json.Field("track",
+               track != report_.tracks.end() ? std::optional(track - report_.tracks.begin()) : std::nullopt);
+    json.Field("time", Since(oom.time_us));
+    json.Field("requested", Known(oom.requested_bytes));
+    json.Field("free", oom.cause != Cause::kNotDeviceMemory ? oom.FreeBytes() : std::nullopt);
+    json.Field("total", Known(oom.total_bytes));
+    json.Field("api", Clip(oom.api));
+    json.Field("asker", oom.from_framework ? "PyTorch" : Clip(ShortLibraryName(oom.library)));
+    json.Field("recovered", oom.recovered);
+    json.Field("range", Clip(JoinPath(oom.range_path)));
+    json.Field("cause", NameOf(oom.cause));
+    json.Field("explanation", Clip(oom.explanation, kLongestSentence));
+    WriteSentences(json.Key("remarks"), oom.remarks);
+    WriteSentences(json.Key("advice"), oom.advice);
+    WriteFrames(json.Key("own"), OwnFrames(oom.stack));
+    WriteFrames(json.Key("stack"), oom.stack);
+    json.Key("table").Array(First(oom.table, kSharesInOom), [&](const Share& share) {
+      WriteRow(json, share.kind, Clip(share.label), share.bytes, share.estimated, Clip(share.remark));
+    });
+    const bool on_host = TraitsOf(oom.kind).level == Level::kNotDevice;
+    json.Key("host_holders")
+        .Array(First(oom.host_holders, on_host ? kListedInOom : 0),
+               [&](const Holder& holder) { json.Object([&] { WriteBriefly(json, holder); }); });
+    const size_t pins = oom.cause == Cause::kFragmentation ? kListedInOom : 0;
+    json.Key("pins").Array(First(oom.pins, pins), [&](const PinResult& pin) {
+      json.Object([&] {
+        WriteBriefly(json, pin.holder);
+        json.Field("pinned", pin.idle_bytes);
+      });
+    });
+  }
+
+  void WriteHolder(JsonWriter& json, const Holder& holder) {
+    json.Field("site", Clip(SiteOf(holder.stack)));
+    json.Field("noun", NounFor(holder.kind));
+    json.Field("api", Clip(holder.api));
+    json.Field("library", Clip(holder.library));
+    json.Field("estimated", (holder.flags & flag::kEstimated) != 0);
+    json.Key("path").Array(First(holder.range_path, kDeepestPath),
+                           [&](const std::string& name) { json.Value(Clip(name)); });
+    WriteFrames(json.Key("own"), OwnFrames(holder.stack));
+    WriteFrames(json.Key("stack"), holder.stack);
+  }
+
+  void WriteCoverage(JsonWriter& json) const {
+    uint64_t events = 0;
+    uint64_t lost_events = 0;
+    uint64_t ooms = job_.ooms.size();
+    bool exact = true;
+    std::map<std::string_view, size_t> statuses;
+    for (const ProcessResult& process : job_.processes) {
+      events += process.progress.events;
+      lost_events += process.lost_events;
+      ooms += process.omitted_ooms;
+      exact = exact && process.exact;
+      ++statuses[StatusName(process.status)];
+    }
+    json.Field("processes", job_.processes.size());
+    json.Key("statuses").Object([&] {
+      for (const auto& [status, count] : statuses) json.Field(status, count);
+    });
+    json.Field("world_size", job_.world_size);
+    json.Field("missing_ranks", job_.missing_ranks.size());
+    json.Field("events", events);
+    json.Field("lost_events", lost_events);
+    json.Field("exact", exact);
+    json.Field("all_ooms", ooms);
+    json.Field("all_findings", job_.findings.size());
+    json.Field("omitted_tracks", report_.omitted_tracks);
+    json.Field("halvings", report_.halvings);
+    json.Field("most_frames", report_.frames);
+  }
+
+  void WriteIndex(JsonWriter& json) {
+    json.Field("version", VRAMTRACE_VERSION);
+    json.Field("program", Clip(FileName(job_.processes.front().info.program)));
+    json.Field("origin", report_.origin_wall_us);
+    json.Field("length", report_.length_us);
+    WriteCoverage(json);
+    json.Key("findings").Array(First(job_.findings, report_.findings), [&](const Finding& finding) {
+      WriteRow(json, finding.kind, NameOf(finding.severity), Clip(finding.message, kLongestSentence));
+    });
+    json.Key("ooms").Array(report_.ooms, [&](const JobOom& entry) {
+      json.Object([&] { WriteOom(json, *entry.process, *entry.oom); });
+    });
+    json.Key("tracks").Array(
+        report_.tracks, [&](const Track& track) { json.Object([&] { WriteTrackSummary(json, track); }); });
+    json.Key("holders").Array(holders_.keys, [&](uint32_t holder) {
+      json.Object([&] { WriteHolder(json, report_.holders[holder]); });
+    });
+    json.Key("frames").Array(frames_.keys, [&](const Frame* frame) {
+      WriteRow(json, Clip(frame->function), Clip(PlaceOf(*frame)),
+               Clip(frame->file.empty() ? frame->module : frame->file));
+    });
+  }
+
+  const Report& report_;
+  const JobResult& job_;
+  std::string page_;
+  Numbering<uint32_t> holders_;
+  Numbering<const Frame*> frames_;
+};
+
+}  // namespace
+
+std::optional<std::string> RenderPage(const Report& report) { return PageWriter(report).Run(); }
+
+}  // namespace vramtrace::html
