@@ -42,8 +42,9 @@ def assert_deltas_add_up(rows):
         if same_event or row["type"] == "restore" or row["sequence"] is None:
             continue
         assert row["live_bytes"] == sums["physical"], row
+        assert row["pinned_bytes"] == sums["pinned"] + sums["registered"] + sums["host_vmm"], row
         assert row["reserve_bytes"] == sums["pool_reserve"] + sums["graph_reserve"], row
-        for kind in ("plain", "pitched", "array", "vmm", "pool", "graph", "tensor", "managed", "pinned"):
+        for kind in ("plain", "pitched", "array", "vmm", "pool", "graph", "tensor", "managed"):
             assert row[f"{kind}_bytes"] == sums[kind], row
 
 
