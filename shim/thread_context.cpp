@@ -72,7 +72,7 @@ void ThreadContext::Publish(Event& event) {
 void ThreadContext::Record(Event& event, Detail detail) {
   const Loan* loan = is_autograd_worker_ ? borrower_.Current(session_->lenders) : nullptr;
   if (detail != Detail::kBare) event.range = ranges.Announce(loan != nullptr ? loan->range : 0);
-  if (detail == Detail::kRangeAndStack) {
+  if (detail == Detail::kRangeAndStack && !session_->paused.load(std::memory_order_relaxed)) {
     event.stack = stack_taker_->Take(loan != nullptr ? loan->frames.get() : nullptr);
     if (event.stack != 0 && !producer_->KnowsStack(event.stack)) {
       scratch.clear();

@@ -17,9 +17,11 @@ struct ThreadSlots {
   uint64_t pending_free = 0;     // An outer hook has already recorded the free of this, less 1.
   uint32_t recorded_spaces = 0;  // What inner hooks have dealt with since an outer one began.
   uint16_t runtime_api = 0;      // The runtime call that the driver calls now belong to.
-  bool admitted = false;         // An outer hook has already asked the limit.
-  bool failing = false;          // Its last allocation ran out of memory.
-  bool busy = false;             // Inside our own code, which a signal handler could re-enter.
+  uint16_t failed_calls = 0;     // An outer hook sees by these two that an inner one has recorded its call.
+  uint16_t graph_launches = 0;
+  bool admitted = false;  // An outer hook has already asked the limit.
+  bool failing = false;   // Its last allocation ran out of memory.
+  bool busy = false;      // Inside our own code, which a signal handler could re-enter.
   bool starting = false;
 };
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local ThreadSlots this_thread;

@@ -109,8 +109,18 @@ void OnBufferFull(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t valid_byt
   std::free(buffer);
 }
 
+// The ledger must hear of the audit first, or another thread's allocation could be on CUPTI's side alone.
+CUptiResult Enable(Session& session) {
+  Event start{.type = EventType::kAudit};
+  Record(session, start, Detail::kBare);
+  const CUptiResult result = cupti.enable(CUPTI_ACTIVITY_KIND_MEMORY2);
+  Event stop{.flags = flag::kRelease, .type = EventType::kAudit};
+  if (result != CUPTI_SUCCESS) Record(session, stop, Detail::kBare);
+  return result;
+}
+
 // Returns why there is no audit, or nothing if there is one.
-std::string Begin() {
+std::string Begin(Session& session) {
   if (!Load()) return "libcupti was not found; add its folder to LD_LIBRARY_PATH";
   uint32_t version = 0;
   if (cupti.get_version(&version) != CUPTI_SUCCESS || version < kOldestVersion)
@@ -122,7 +132,7 @@ std::string Begin() {
   if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) return "another tool is using CUPTI";
   if (result == CUPTI_SUCCESS) {
     result = cupti.register_callbacks(OnBufferWanted, OnBufferFull);
-    if (result == CUPTI_SUCCESS) result = cupti.enable(CUPTI_ACTIVITY_KIND_MEMORY2);
+    if (result == CUPTI_SUCCESS) result = Enable(session);
     if (result != CUPTI_SUCCESS) cupti.unsubscribe(subscriber);
   }
   if (result != CUPTI_SUCCESS) return "CUPTI refused with error " + std::to_string(result);
@@ -138,10 +148,8 @@ std::string Begin() {
 }  // namespace
 
 void StartAudit(Session& session) {
-  const std::string obstacle = Begin();
-  if (!obstacle.empty()) return AddNote("cupti_unavailable", "no CUPTI audit: " + obstacle, true);
-  Event start{.type = EventType::kAudit};
-  Record(session, start, Detail::kBare);
+  const std::string obstacle = Begin(session);
+  if (!obstacle.empty()) AddNote("cupti_unavailable", "no CUPTI audit: " + obstacle, true);
 }
 
 }  // namespace vramtrace

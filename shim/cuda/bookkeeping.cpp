@@ -54,13 +54,15 @@ bool IsCaptured(CUstream stream) noexcept {
   return captured;
 }
 
-void PlaceInPool(Acquisition& allocation, CUmemoryPool pool, CUstream stream) noexcept {
+void PlaceInPool(Acquisition& allocation, CUmemoryPool pool, CUstream stream, bool is_valid) noexcept {
   InSession([&](Session& session) {
     const Pools::Pool* known = pool != nullptr ? session.pools.Find(pool) : nullptr;
     int16_t device = kNoDevice;
     if (known == nullptr) {
       device = session.contexts.OfStream(stream).device;
       if (device == kNoDevice) return;
+      // The handle may be a destroyed pool's, and go to a pool of another kind or device next.
+      if (pool != nullptr && !is_valid) return allocation.At({0, device});
       known = pool != nullptr ? session.pools.Learn(pool, Kind::kPoolBlock, device)
                               : session.pools.CurrentOf(device);
     }
@@ -132,7 +134,6 @@ void RecordArrayMappings(Api api, const CUarrayMapInfo* mappings, unsigned count
     for (const CUarrayMapInfo& mapping : std::span(mappings, mappings != nullptr ? count : 0)) {
       const bool maps = mapping.memOperationType == CU_MEM_OPERATION_TYPE_MAP;
       Event event{.address = RegionOf(mapping),
-                  .context = session.contexts.Current().context,
                   .pool = Word(mapping.resource.array),
                   .extra = maps ? mapping.memHandle.memHandle : 0,
                   .type = maps ? EventType::kMap : EventType::kFree,
@@ -180,6 +181,15 @@ void InspectGraph(CUgraphExec executable, CUgraph graph) noexcept {
 
 void ForgetGraph(CUgraphExec executable) noexcept {
   InSession([&](Session& session) { session.graphs.Forget(executable); });
+}
+
+int16_t DeviceOfGraph(CUgraphExec executable) noexcept {
+  int16_t device = kNoDevice;
+  InSession([&](Session& session) {
+    const auto effect = session.graphs.EffectOf(executable);
+    if (effect && effect->devices.size() == 1) device = PlaceOnDevice(effect->devices[0]).device;
+  });
+  return device;
 }
 
 void AfterGraphUpload(CUgraphExec executable) noexcept {

@@ -13,7 +13,8 @@ Place PlaceOnDevice(int device) noexcept;
 
 // Pools. A captured allocation or free only adds a node to a graph.
 bool IsCaptured(CUstream stream) noexcept;
-void PlaceInPool(Acquisition& allocation, CUmemoryPool pool, CUstream stream) noexcept;
+// `is_valid`: the driver has accepted `pool`.
+void PlaceInPool(Acquisition& allocation, CUmemoryPool pool, CUstream stream, bool is_valid) noexcept;
 void ObservePoolOf(const Acquisition& allocation) noexcept;
 void ObservePool(CUmemoryPool pool) noexcept;
 void ObservePoolsAfterSync() noexcept;
@@ -34,6 +35,7 @@ void AfterEndCapture(Api api, CUstream stream, bool stream_is_gone) noexcept;
 void ExpectMemoryNodes() noexcept;
 void InspectGraph(CUgraphExec executable, CUgraph graph) noexcept;
 void ForgetGraph(CUgraphExec executable) noexcept;
+int16_t DeviceOfGraph(CUgraphExec executable) noexcept;  // kNoDevice unless it allocates on just one.
 void AfterGraphUpload(CUgraphExec executable) noexcept;
 void AfterGraphLaunch(Api api, CUgraphExec executable, CUstream stream) noexcept;
 

@@ -85,6 +85,7 @@ void Contexts::Introduce(int device) {
   std::string records;
   WireWriter(records).Record(RecordType::kDevice, info);
   Define(session_, records);
+  OnDeviceFirstUsed(session_, info);
 }
 
 }  // namespace vramtrace

@@ -49,16 +49,18 @@ void Graphs::Inspect(CUgraphExec executable, CUgraph graph) {
   if (effect->devices.empty() && effect->freed.empty()) return Forget(executable);
   const std::lock_guard lock(mutex_);
   effects_[reinterpret_cast<uintptr_t>(executable)] = std::move(effect);
+  has_effects_ = true;
 }
 
 void Graphs::Forget(CUgraphExec executable) {
-  if (!may_have_memory_nodes_) return;
+  if (!has_effects_) return;
   const std::lock_guard lock(mutex_);
   effects_.erase(reinterpret_cast<uintptr_t>(executable));
+  has_effects_ = !effects_.empty();
 }
 
 std::shared_ptr<const GraphEffect> Graphs::EffectOf(CUgraphExec executable) {
-  if (!may_have_memory_nodes_.load(std::memory_order_relaxed)) return nullptr;
+  if (!has_effects_.load(std::memory_order_relaxed)) return nullptr;
   const std::lock_guard lock(mutex_);
   const auto found = effects_.find(reinterpret_cast<uintptr_t>(executable));
   return found != effects_.end() ? found->second : nullptr;

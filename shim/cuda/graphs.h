@@ -28,7 +28,7 @@ class Graphs {
  public:
   explicit Graphs(Session& session) : session_(session) {}
 
-  // Until then, no graph needs looking into and a launch costs one load.
+  // Until then, no graph needs looking into.
   void ExpectMemoryNodes() { may_have_memory_nodes_ = true; }
 
   void Inspect(CUgraphExec executable, CUgraph graph);
@@ -41,6 +41,7 @@ class Graphs {
 
   Session& session_;
   std::atomic<bool> may_have_memory_nodes_{false};
+  std::atomic<bool> has_effects_{false};  // While false, a launch costs one load.
   std::mutex mutex_;
   IdMap<std::shared_ptr<const GraphEffect>> effects_;
 };

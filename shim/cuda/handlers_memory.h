@@ -6,6 +6,7 @@
 #include "collector/trace/hash.h"
 #include "shim/cuda/array_size.h"
 #include "shim/cuda/bookkeeping.h"
+#include "shim/thread_context.h"
 
 namespace vramtrace::handlers {
 
@@ -63,9 +64,10 @@ bool Complete(Acquisition& acquisition, int result, const Handle* out) {
 }
 
 inline constexpr auto OnlyFailures = [](auto call, auto... arguments) {
+  const uint16_t failed_before = this_thread.failed_calls;
   const auto result = call.real(arguments...);
   if (static_cast<int>(result) == kOutOfMemory) [[unlikely]] {
-    RecordFailedCall(call.api);
+    if (this_thread.failed_calls == failed_before) RecordFailedCall(call.api);
   }
   return result;
 };
@@ -130,7 +132,7 @@ inline constexpr auto RegisterHost = [](auto call, void* address, size_t size, u
 };
 
 inline constexpr auto GetInfo = [](auto call, size_t* free_bytes, size_t* total_bytes) {
-  const CUresult result = call.real(free_bytes, total_bytes);
+  const CUresult result = OnlyFailures(call, free_bytes, total_bytes);
   if (result == CUDA_SUCCESS) AdjustForLimit(kNoDevice, free_bytes, total_bytes);
   return result;
 };
@@ -142,8 +144,10 @@ inline constexpr auto GetTotal = [](auto call, size_t* total_bytes, CUdevice dev
 };
 
 inline constexpr auto CreateArray = [](auto call, auto* out, auto... description) {
-  Acquisition allocation(call.api, Kind::kArray, ArrayBytes(description...));
-  allocation.event.flags = flag::kEstimated;
+  const uint64_t bytes = ArrayBytes(description...);
+  // A sparse or deferred array is no block of its own: like an imported one, it is a view of other memory.
+  Acquisition allocation(call.api, bytes != 0 ? Kind::kArray : Kind::kImportedArray, bytes);
+  if (bytes != 0) allocation.event.flags = flag::kEstimated;
   const auto result = call.IfAdmitted(allocation, out, description...);
   Complete(allocation, result, out);
   return result;
@@ -160,17 +164,14 @@ inline CUmemoryPool PoolAmong(CUmemoryPool pool, CUstream) { return pool; }
 
 inline constexpr auto AllocateAsync = [](auto call, auto* out, size_t size, auto... pool_and_stream) {
   CUstream stream = call.Stream(Last(pool_and_stream...));
-  if (IsCaptured(stream)) {
-    return IsRuntime(call.api) ? call.real(out, size, pool_and_stream...)
-                               : OnlyFailures(call, out, size, pool_and_stream...);
-  }
+  if (IsCaptured(stream)) return OnlyFailures(call, out, size, pool_and_stream...);
   Acquisition allocation(call.api, Kind::kPoolBlock, size);
   allocation.event.stream = Word(stream);
   // The runtime may have yet to make the context, and as a rule leaves the recording to the driver's hook.
-  if (!IsRuntime(call.api)) PlaceInPool(allocation, PoolAmong(pool_and_stream...), stream);
+  if (!IsRuntime(call.api)) PlaceInPool(allocation, PoolAmong(pool_and_stream...), stream, false);
   const auto result = call.IfAdmitted(allocation, out, size, pool_and_stream...);
   if (!allocation.Succeeded(result)) return result;
-  if (allocation.event.pool == 0) PlaceInPool(allocation, PoolAmong(pool_and_stream...), stream);
+  if (allocation.event.pool == 0) PlaceInPool(allocation, PoolAmong(pool_and_stream...), stream, true);
   if (out == nullptr || Word(*out) == 0) {
     allocation.Abandon();
     return result;
@@ -181,7 +182,7 @@ inline constexpr auto AllocateAsync = [](auto call, auto* out, size_t size, auto
 };
 
 inline constexpr auto FreeAsync = [](auto call, auto address, CUstream stream) {
-  if (IsCaptured(call.Stream(stream))) return call.real(address, stream);
+  if (IsCaptured(call.Stream(stream))) return OnlyFailures(call, address, stream);
   Release release(call.api, {.address = Word(address),
                              .stream = Word(call.Stream(stream)),
                              .type = EventType::kFree,
@@ -218,7 +219,7 @@ inline constexpr auto TrimPool = [](auto call, CUmemoryPool pool, size_t bytes_t
 
 inline constexpr auto SetPoolAttribute = [](auto call, CUmemoryPool pool, CUmemPool_attribute attribute,
                                             void* value) {
-  const CUresult result = call.real(pool, attribute, value);
+  const CUresult result = OnlyFailures(call, pool, attribute, value);
   if (result == CUDA_SUCCESS && attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD && value != nullptr) {
     SetReleaseThreshold(pool, *static_cast<const cuuint64_t*>(value));
   }
@@ -240,7 +241,7 @@ inline constexpr auto GetPool = [](auto call, CUmemoryPool* out, auto... locatio
 };
 
 inline constexpr auto Synchronize = [](auto call, auto... arguments) {
-  const CUresult result = call.real(arguments...);
+  const CUresult result = OnlyFailures(call, arguments...);
   if (result == CUDA_SUCCESS) ObservePoolsAfterSync();
   return result;
 };
@@ -306,6 +307,7 @@ inline constexpr auto OpenIpc = [](auto call, auto* out, auto shared, unsigned f
 inline constexpr auto ImportPoolPointer = [](auto call, CUdeviceptr* out, CUmemoryPool pool,
                                              CUmemPoolPtrExportData* shared) {
   Acquisition import(call.api, Kind::kImported, 0);
+  import.At({0, CurrentPlace().device});  // Like any pool block, it outlives the context.
   const CUresult result = call.real(out, pool, shared);
   if (result == CUDA_SUCCESS && shared != nullptr) import.event.extra = Digest(*shared);
   Complete(import, result, out);

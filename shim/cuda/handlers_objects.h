@@ -70,7 +70,10 @@ inline constexpr auto AddNode = [](auto call, auto... arguments) {
 inline constexpr auto Instantiate = [](auto call, CUgraphExec* out, CUgraph graph, auto... rest) {
   Acquisition creation(call.api, Kind::kGraphExec, 0);
   const CUresult result = call.real(out, graph, rest...);
-  if (Complete(creation, result, out)) InspectGraph(*out, graph);
+  if (Complete(creation, result, out)) {
+    InspectGraph(*out, graph);
+    AfterGraphUpload(*out);  // A flag may have asked for one.
+  }
   return result;
 };
 
@@ -80,15 +83,26 @@ inline constexpr auto UpdateGraph = [](auto call, CUgraphExec executable, CUgrap
   return result;
 };
 
+// As OnlyFailures, but it is the device of the graph's memory that is full, whichever is current.
+inline constexpr auto RunGraph = [](auto call, CUgraphExec executable, CUstream stream) {
+  const uint16_t failed_before = this_thread.failed_calls;
+  const CUresult result = call.real(executable, stream);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && this_thread.failed_calls == failed_before)
+    RecordFailedCall(call.api, DeviceOfGraph(executable));
+  return result;
+};
+
 inline constexpr auto UploadGraph = [](auto call, CUgraphExec executable, CUstream stream) {
-  const CUresult result = OnlyFailures(call, executable, stream);
+  const CUresult result = RunGraph(call, executable, stream);
   if (result == CUDA_SUCCESS) AfterGraphUpload(executable);
   return result;
 };
 
 inline constexpr auto LaunchGraph = [](auto call, CUgraphExec executable, CUstream stream) {
-  const CUresult result = OnlyFailures(call, executable, stream);
-  if (result == CUDA_SUCCESS) AfterGraphLaunch(call.api, executable, call.Stream(stream));
+  const uint16_t launched_before = this_thread.graph_launches;
+  const CUresult result = RunGraph(call, executable, stream);
+  if (result == CUDA_SUCCESS && this_thread.graph_launches++ == launched_before)
+    AfterGraphLaunch(call.api, executable, call.Stream(stream));
   return result;
 };
 
@@ -127,7 +141,7 @@ inline constexpr auto CreateGreen = [](auto call, CUgreenCtx* out, CUdevResource
 };
 
 inline constexpr auto ConvertGreen = [](auto call, CUcontext* out, CUgreenCtx green) {
-  const CUresult result = call.real(out, green);
+  const CUresult result = OnlyFailures(call, out, green);
   if (result == CUDA_SUCCESS && out != nullptr) NoteContext(*out, PlaceOfContext(green));
   return result;
 };
@@ -140,11 +154,12 @@ inline constexpr auto AttachContext = [](auto call, CUcontext* out, unsigned fla
 };
 
 inline constexpr auto DetachContext = [](auto call, CUcontext context) {
-  Release release(
-      call.api,
-      {.address = PlaceOfContext(context).context, .type = EventType::kFree, .kind = Kind::kContext});
+  const uint64_t id = PlaceOfContext(context).context;
+  Release release(call.api, {.address = id, .type = EventType::kFree, .kind = Kind::kContext});
   const CUresult result = call.real(context);
   release.Finish(result);
+  // Only the current context can be detached, and it stops being current when it ends.
+  if (result == CUDA_SUCCESS && CurrentPlace().context != id) AfterContextEnd(id);
   return result;
 };
 
@@ -180,7 +195,9 @@ inline constexpr auto ReleasePrimary = [](auto call, CUdevice device) {
 inline constexpr auto DestroyGreen = [](auto call, CUgreenCtx green) {
   const Place place = PlaceOfContext(green);
   ForgetContext(green);
-  return ReleasePrimaryOf(call, place.device, green);
+  const CUresult result = ReleasePrimaryOf(call, place.device, green);
+  if (result != CUDA_SUCCESS) NoteContext(green, place);
+  return result;
 };
 
 inline constexpr auto ResetContext = [](auto call, uint64_t context, auto... arguments) {

@@ -104,7 +104,8 @@ void* WrapByAddress(const char* name, void* real) noexcept {
     return info.version != 0 && std::string_view(name) == info.name &&
            FindInLibrary(info.symbol, kDriverLibrary) == real;
   });
-  return api != Api::kNone ? Wrap(api, real) : real;
+  if (api != Api::kNone) return Wrap(api, real);
+  return IsHookedName(name) || LooksLikeAllocator(name) ? NoteGap(name, 0, real) : real;
 }
 
 void KeepDriverLoaded() noexcept {

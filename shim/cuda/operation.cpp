@@ -78,6 +78,7 @@ bool Acquisition::Succeeded(int result) noexcept {
   if (result == kSuccess) return true;
 
   Abandon();
+  ++this_thread.failed_calls;
   event.type = EventType::kFailure;
   event.result = kOutOfMemory;
   event.extra = event.time_us = 0;
@@ -151,10 +152,13 @@ void RecordCall(Session& session, Api api, Event& event) noexcept {
   TellLimit(session, event);
 }
 
-void RecordFailedCall(Api api) noexcept {
+void RecordFailedCall(Api api, int16_t device) noexcept {
   this_thread.recorded_spaces |= kFailureBit;
+  ++this_thread.failed_calls;
   if (Session* session = StartSession()) {
-    RecordFailure(*session, {.api = NameFor(api), .result = kOutOfMemory, .type = EventType::kFailure});
+    RecordFailure(
+        *session,
+        {.api = NameFor(api), .result = kOutOfMemory, .device = device, .type = EventType::kFailure});
   }
 }
 

@@ -72,6 +72,6 @@ static_assert(std::is_trivially_destructible_v<Acquisition> && std::is_trivially
 
 // For the events that neither of those fits. It also tells the limit.
 void RecordCall(Session& session, Api api, Event& event) noexcept;
-void RecordFailedCall(Api api) noexcept;
+void RecordFailedCall(Api api, int16_t device = kNoDevice) noexcept;
 
 }  // namespace vramtrace

@@ -19,7 +19,8 @@ template <class Function>
 Function Next(std::atomic<Function>& cached, const char* name) {
   Function function = cached.load(std::memory_order_relaxed);
   if (function != nullptr) return function;
-  void* found = FindHidden(name, nullptr, "libc.so");
+  constexpr std::string_view kLibc = "libc.so";
+  void* found = FindHidden(name, nullptr, kLibc);
   if (found == nullptr) found = FindInLibrary(name, "libdl.so");
   return cached = reinterpret_cast<Function>(found);
 }
@@ -27,6 +28,12 @@ Function Next(std::atomic<Function>& cached, const char* name) {
 Dlsym NextDlsym() {
   static constinit std::atomic<Dlsym> cached{nullptr};
   return Next(cached, "dlsym");
+}
+
+// By hand, since a sanitizer that is still looking up the C library's functions crashes if we call one.
+bool MayBeOurs(const char* name) {
+  if (name[0] == '_') return name[1] == 'Z' && name[2] == 'N' && (name[3] == '3' || name[3] == '5');
+  return name[0] == 'c' && name[1] == 'u' && (name[2] == 'd' || (name[2] >= 'A' && name[2] <= 'Z'));
 }
 
 // Empty unless we export the name on a library's behalf.
@@ -44,7 +51,8 @@ void* LookUpInHandle(void* handle, const char* name) {
   void* found = RealDlsym(handle, name);
   if (found == nullptr) return nullptr;
   if (!IsInShim(found)) return WrapExport(name, found);
-  return FindHidden(name, nullptr, HomeOfExport(name)) != nullptr ? found : LookUpPastShim(handle, name);
+  // This was a search of the global scope, where a driver that was opened RTLD_LOCAL is not.
+  return LookUpPastShim(handle, name) != nullptr ? found : nullptr;
 }
 
 int Dlclose(void* handle) {
@@ -67,13 +75,17 @@ void* RealDlsym(void* handle, const char* name) { return NextDlsym()(handle, nam
 extern "C" [[gnu::used, gnu::visibility("hidden")]] Dlsym vramtrace_route_dlsym(void* handle,
                                                                                 const char* name,
                                                                                 const void* caller) {
-  if (name == nullptr) return NextDlsym();
+  if (name == nullptr || !MayBeOurs(name)) return NextDlsym();
   const std::string_view home = HomeOfExport(name);
   if (handle != RTLD_DEFAULT && handle != RTLD_NEXT) {
     return !home.empty() || LooksLikeAllocator(name) ? LookUpInHandle : NextDlsym();
   }
-  // Our export must not pass for a function that the process does not have.
-  return !home.empty() && FindHidden(name, caller, home) == nullptr ? LookUpPastShim : NextDlsym();
+  if (home.empty()) return NextDlsym();
+  // Our export must not pass for a function that the caller could not have found.
+  const bool is_global = HasOnlyGlobalScope(caller);
+  if (is_global && handle == RTLD_DEFAULT) return LookUpInHandle;
+  const void* hidden = is_global ? LookUpPastShim(handle, name) : FindHidden(name, caller, home);
+  return hidden != nullptr ? NextDlsym() : LookUpPastShim;
 }
 
 #if defined(__x86_64__)

@@ -1,10 +1,10 @@
 #include "shim/loader/symbols.h"
 
 #include <link.h>
+#include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <cstring>
 #include <ctime>
 
 #include "shim/harmless.h"
@@ -41,6 +41,12 @@ struct Reading {
   Reading(const Reading&) = delete;
   Reading& operator=(const Reading&) = delete;
 };
+
+// A sanitizer calls dlsym in order to find strcmp and its like, and until then they crash.
+bool IsSameText(const char* a, const char* b) {
+  while (*a != 0 && *a == *b) ++a, ++b;
+  return *a == *b;
+}
 
 class Library {
  public:
@@ -109,7 +115,7 @@ class Library {
     const int type = ELF64_ST_TYPE(symbol.st_info);
     const bool matches = symbol.st_shndx != SHN_UNDEF && (type == STT_FUNC || type == STT_NOTYPE) &&
                          (versions_ == nullptr || (versions_[index] & kOlderVersion) == 0) &&
-                         std::strcmp(strings_ + symbol.st_name, name) == 0;
+                         IsSameText(strings_ + symbol.st_name, name);
     return matches ? reinterpret_cast<void*>(map_->l_addr + symbol.st_value) : nullptr;
   }
 
@@ -159,6 +165,11 @@ void RememberStartupLibraries() noexcept {
   const link_map* last = _r_debug.r_map;
   while (last != nullptr && last->l_next != nullptr) last = last->l_next;
   last_startup_library = last;
+  // The threads that these count do not come along, and a child would wait for them at every look-up.
+  pthread_atfork(nullptr, nullptr, [] {
+    readers = 0;
+    unloaders = own_unloads;
+  });
 }
 
 void* FindHidden(const char* name, const void* caller, std::string_view home) noexcept {
@@ -198,10 +209,25 @@ void* FindInLibrary(const char* name, std::string_view library) noexcept {
                    [&](const Library& other) { return other.IsNamed(library); });
 }
 
+void* FindAnywhere(const char* name) noexcept {
+  void* function = Library(_r_debug.r_map).Find(name);
+  return function != nullptr ? function : FindInLibrary(name, "");
+}
+
 const char* LibraryAt(const void* address, std::string_view library) noexcept {
   const Reading reading;
   const link_map* map = MapAt(address);
   return map != nullptr && Library(map).IsNamed(library) ? map->l_name : nullptr;
+}
+
+bool HasOnlyGlobalScope(const void* address) noexcept {
+  const Reading reading;
+  const link_map* wanted = MapAt(address);
+  const link_map* last = last_startup_library;
+  for (const link_map* map = last; map != nullptr; map = map->l_prev) {
+    if (map == wanted) return true;
+  }
+  return false;
 }
 
 bool IsInShim(const void* address) noexcept { return address >= __ehdr_start && address < _etext; }

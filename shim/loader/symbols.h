@@ -20,8 +20,14 @@ void* FindHidden(const char* name, const void* caller, std::string_view home) no
 // `name` in the first loaded library whose file name or soname starts with `library`; or null.
 void* FindInLibrary(const char* name, std::string_view library) noexcept;
 
+// The first function of that name in the program or any library; or null.
+void* FindAnywhere(const char* name) noexcept;
+
 // The path of the library that holds the code at `address`, if its file name or soname starts with `library`.
 const char* LibraryAt(const void* address, std::string_view library) noexcept;
+
+// Whether the code at `address` came with the program, so that RTLD_DEFAULT means the same to it as to us.
+bool HasOnlyGlobalScope(const void* address) noexcept;
 
 bool IsInShim(const void* address) noexcept;
 

@@ -1,4 +1,5 @@
 vramtrace_library(vramtrace_stack
+  ../loader/symbols.cpp
   call_sites.cpp
   capture.cpp
   eh_frame.cpp

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "shim/loader/symbols.h"
 #include "shim/stack/fork_gate.h"
 #include "shim/stack/memory.h"
 
@@ -109,8 +110,7 @@ std::string_view LoadedImage::BuildId() const {
 
 void PrepareImageLookup() {
   if (find_object != nullptr) return;
-  find_object = reinterpret_cast<FindObject>(dlvsym(RTLD_DEFAULT, "_dl_find_object", "GLIBC_2.35"));
-  if (find_object == nullptr) dlerror();
+  find_object = reinterpret_cast<FindObject>(FindAnywhere("_dl_find_object"));
 }
 
 void UseLockingImageLookupForTest() { find_object = nullptr; }

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "shim/loader/symbols.h"
 #include "shim/stack/fork_gate.h"
 #include "shim/stack/memory.h"
 
@@ -123,6 +124,8 @@ std::optional<PythonRuntime> Inspect(const Symbols& symbols, std::vector<Note>& 
 }  // namespace
 
 std::optional<PythonRuntime> FindPythonRuntime(std::vector<Note>& notes) {
+  // Any other program keeps its pending dlerror, and is spared the loader's locks.
+  if (FindAnywhere("Py_GetVersion") == nullptr) return std::nullopt;
   // glibc keeps a library loaded for as long as the one that found a symbol in it this way.
   if (const Symbols global(RTLD_DEFAULT); global.Has("Py_GetVersion")) return Inspect(global, notes);
   void* library = OpenPrivateLibpython();
