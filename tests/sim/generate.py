@@ -36,7 +36,9 @@ class Function:
 
     @property
     def stub_result(self) -> int:
-        has_output = any(kind.endswith("*") and not re.match(r"const |void\*$", kind) for kind in self.types)
+        has_output = any(
+            kind.endswith("*") and not re.match(r"const [^*]*\*$|void\*$", kind) for kind in self.types
+        )
         return NOT_SUPPORTED if has_output or "CUdeviceptr_v1" in self.types else 0
 
 

@@ -193,7 +193,7 @@ void cuMemMapArrayAsync(CUarrayMapInfo* requests, unsigned count, CUstream strea
   for (unsigned i = 0; i < count; ++i) {
     const CUarrayMapInfo& request = requests[i];
     Array& array = array_at(request.resource.array, request.resourceType == CU_RESOURCE_TYPE_MIPMAPPED_ARRAY);
-    require(array.charge.bytes() == 0);
+    require((array.shape.Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING)) != 0);
     const bool sparse = (array.shape.Flags & CUDA_ARRAY3D_SPARSE) != 0;
     const auto tile = sparse ? first_tile(request) : std::pair<uint64_t, uint64_t>{};
     if (request.memOperationType == CU_MEM_OPERATION_TYPE_MAP) {

@@ -1,4 +1,6 @@
 // Contexts: each thread's stack of them, primary and green ones, and their limits.
+#include <set>
+
 #include "tests/sim/driver/driver.h"
 #include "tests/sim/driver/stream.h"
 #include "tests/sim/machine/machine.h"
@@ -21,6 +23,7 @@ struct ContextStack {
 
 thread_local ContextStack stack;
 auto& contexts = immortal<Contexts>();
+auto& green_contexts = immortal<std::set<const Context*>>();
 Context* primaries[kMaxDevices];
 uint64_t last_context_id;
 
@@ -51,6 +54,7 @@ void destroy(Context& context) {
   require(!context.primary, CUDA_ERROR_INVALID_CONTEXT);
   if (stack.top() == Contexts::handle_of(context)) --stack.depth;
   deactivate(context);
+  green_contexts.erase(&context);
   contexts.erase(context);
 }
 
@@ -96,7 +100,12 @@ Context& active_context(CUcontext handle) {
   return context;
 }
 
-Context& current_context() { return active_context(stack.top()); }
+// What is made while a green context is current belongs to the primary one.
+Context& current_context() {
+  Context& context = active_context(stack.top());
+  return green_contexts.contains(&context) ? active_context(Contexts::handle_of(primary_of(context.device)))
+                                           : context;
+}
 
 int current_device_or_first() {
   const Context* context = contexts.find(stack.top());
@@ -242,7 +251,9 @@ void cuGreenCtxCreate(CUgreenCtx* handle, CUdevResourceDesc, CUdevice device, un
     api::cuDevicePrimaryCtxRelease_v2(device);
     throw;
   }
-  *handle = reinterpret_cast<CUgreenCtx>(contexts.create(std::move(context)));
+  Context& green = contexts.add(std::move(context));
+  green_contexts.insert(&green);
+  *handle = reinterpret_cast<CUgreenCtx>(Contexts::handle_of(green));
 }
 
 void cuGreenCtxDestroy(CUgreenCtx handle) {
