@@ -1,0 +1,153 @@
+"""Accounting that needs settings, several runs or a look at the report; test_every_scenario.py has the rest."""
+
+import re
+from pathlib import Path
+
+import pytest
+from harness import BUILD, LIBRARIES, PROGRAMS, ROOT, SIM, clean_environment, finding_kinds, marked_line
+from scenarios.expectations import list_scenarios, stated_and_reported
+
+ACCOUNTING = ("basics", "memory_kinds", "graph_memory", "lifetimes", "runtime_calls")
+EVERYTHING_COSTS = {
+    f"CUDASIM_{name}_BYTES": "4M"
+    for name in ("CONTEXT", "STREAM", "GRAPH_EXEC", "MODULE", "FUNCTION", "LAUNCH")
+}
+HOOK_TABLE = (ROOT / "shim/cuda/hook_table.inc").read_text()
+DRIVER_ROWS = re.findall(r"^DRIVER\((\w+), (\w+), (\d+), (\w*),", HOOK_TABLE, re.MULTILINE)
+HOOKED = {row[0] for row in DRIVER_ROWS} | set(re.findall(r"^RUNTIME\((\w+),", HOOK_TABLE, re.MULTILINE))
+
+
+def assert_as_stated(run):
+    stated, reported = stated_and_reported(run.stdout, run.process())
+    assert stated and reported == stated
+
+
+def cuda_header(name):
+    """Where the build found it."""
+    folders = re.findall(r"-isystem (\S+)", (BUILD / "build.ninja").read_text())
+    return next(path for folder in folders if (path := Path(folder) / name).exists()).read_text()
+
+
+def test_no_variant_of_a_hooked_function_is_missing():
+    declared = re.findall(r"\*PFN_(\w+)_v(\d+)(_pt..)?\)\s*\((.*?)\);", cuda_header("cudaTypedefs.h"))
+    names = {row[1] for row in DRIVER_ROWS}
+    variants = sorted((name, int(version), suffix) for name, version, suffix, _ in declared if name in names)
+    # The oldest variant has 32-bit sizes if CUDA 3.2 replaced it, but for cuCtxCreate, which has no size.
+    narrow = {(name, 2000, "") for name, version, _ in variants if version == 3020 and name != "cuCtxCreate"}
+    expected = []
+    for name, version, suffix in variants:
+        generation = sum(n == name and v <= version and not s for n, v, s in variants)
+        export = name + (f"_v{generation}" if generation > 1 else "") + suffix
+        if (name, version, suffix) not in narrow:
+            expected.append((export, name, str(version), suffix))
+    assert sorted(DRIVER_ROWS) == sorted(expected)
+    # A look-up takes the last row that fits.
+    for name in names:
+        versions = [int(row[2]) for row in DRIVER_ROWS if row[1] == name and not row[3]]
+        assert versions == sorted(versions), name
+
+
+def test_every_hook_is_exercised(lab):
+    listed = list_scenarios(PROGRAMS, clean_environment() | {"LD_LIBRARY_PATH": f"{SIM}:{LIBRARIES}"})
+    runs = [
+        lab.run(program, name, shim=False)
+        for program, name, where in listed
+        if program.removesuffix("_ptsz") in ACCOUNTING and where != "driven"
+    ]
+    runs += [
+        lab.run(f"graph_memory{form}", "full_device", shim=False, **EVERYTHING_COSTS)
+        for form in ("", "_ptsz")
+    ]
+    called = {name for run in runs for ledger in run.ledgers() for name in ledger["calls"]}
+    # The tests of the interception routes cover the older look-up function.
+    assert HOOKED - called <= {"cuGetProcAddress"}
+
+
+@pytest.mark.parametrize("program", ["graph_memory", "graph_memory_ptsz"])
+def test_launches_lookups_and_objects_can_run_out_of_memory(lab, program):
+    run = lab.compare(program, "full_device", **EVERYTHING_COSTS)
+    run.assert_matches_simulator()
+    failed = re.findall(r"^fails (\w+)", run.stdout, re.MULTILINE)
+    assert len(failed) == 15
+    assert [oom["api"] for oom in run.ooms()] == failed
+
+
+def test_memory_counts_on_the_device_of_its_stream_pool_or_location(lab):
+    run = lab.compare("lifetimes", "memory_goes_where_it_is_asked_for", CUDASIM_DEVICES=3)
+    run.assert_matches_simulator()
+    assert_as_stated(run)
+
+
+def test_report_says_where_objects_were_created(lab):
+    line = marked_line("scenarios/programs/graph_memory.cpp", "leaks executables")
+    findings = lab.run("graph_memory", "executables").report()["findings"]
+    (message,) = [finding["message"] for finding in findings if finding["kind"] == "live_objects"]
+    assert re.search(
+        rf"570 graph executables created at .*graph_memory.cpp:{line}\b.*, none destroyed", message
+    )
+
+    objects = lab.run("lifetimes", "code_and_limits").device()["objects"]
+    assert {each["kind"] for each in objects if each["stack"]} == {"context", "module", "limit"}
+    (limit,) = [each for each in objects if each["kind"] == "limit"]
+    assert limit["stack"][0]["line"] == marked_line("scenarios/programs/lifetimes.cpp", "sets a limit")
+
+
+@pytest.mark.parametrize("name", ["every_kind", "reset", "nothing_and_too_much", "pools", "ipc"])
+def test_runtime_that_bypasses_the_driver_hooks_is_counted_and_named(lab, name):
+    run = lab.compare("runtime_calls", name, CUDASIM_RUNTIME_DIRECT=1)
+    run.assert_matches_simulator()
+    assert_as_stated(run)
+    assert "runtime_only" in finding_kinds(run.report())
+
+
+def test_usual_route_names_no_gap(lab):
+    kinds = finding_kinds(lab.run("runtime_calls", "every_kind").report())
+    assert not kinds & {"runtime_only", "unhooked_entry_point", "unknown_frees"}
+
+
+def walk(lab, seed, steps):
+    awkward = {"CUDASIM_ROUND": 1, "CUDASIM_CONTEXT_BYTES": "20M"} if seed % 2 else {}
+    return lab.run(
+        "random_calls",
+        "walk",
+        seed,
+        steps,
+        CUDASIM_DEVICES=1 + seed % 3,
+        CUDASIM_CAPACITY="2G",
+        CUDASIM_PINNED_CAPACITY="1G",
+        VRAMTRACE_SEGMENT_SIZE="64K",
+        VRAMTRACE_MAX_SIZE="256K",
+        **awkward,
+    )
+
+
+def assert_walk_matches(run):
+    run.assert_matches_simulator()
+    (ledger,) = run.ledgers()
+    for device in run.process()["devices"]:
+        truth = ledger["devices"][device["ordinal"]]
+        graph = device["graph"] or {"used_bytes": 0, "reserved_bytes": 0}
+        assert graph["used_bytes"] == truth["graph_used_bytes"]
+        assert graph["reserved_bytes"] == truth["graph_reserved_bytes"]
+
+
+# Short walks end before a reset or a higher peak can hide a mistake.
+@pytest.mark.parametrize(
+    "seed", [*range(12), *(pytest.param(s, marks=pytest.mark.full) for s in range(12, 200))]
+)
+def test_short_random_walk_matches_the_simulator(lab, seed):
+    assert_walk_matches(walk(lab, seed, 300 + 100 * (seed % 20)))
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(3), *(pytest.param(s, marks=pytest.mark.full) for s in range(3, 24))]
+)
+def test_long_random_walk_matches_across_checkpoints(lab, seed):
+    run = walk(lab, 1000 + seed, 60_000)
+    assert_walk_matches(run)
+    process = run.process()
+    assert process["rotations"] >= 2
+    assert all(device["failures"] and device["graph"] for device in process["devices"])
+    # The newest segment alone has only its checkpoint to go by.
+    run.trace = max(run.trace.glob("*/segment-*"))
+    assert_walk_matches(run)
