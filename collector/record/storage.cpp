@@ -120,15 +120,23 @@ void Storage::AppendToLog(std::string_view line) {
 int Storage::MakeRingFolder() {
   const std::string path = folder_.RingsPath();
   if (IsDirectory(path)) return 0;
-  std::string local = settings_.ring_dir;
-  if (local.empty() && UnsafeFileSystemForRings(folder_.path()) != nullptr) local = "/dev/shm";
-  if (local.empty()) return mkdir(path.c_str(), kPrivateFolder) == 0 ? 0 : errno;
-
-  if (const int error = MakeDirectories(local, kPrivateFolder)) return error;
-  local += "/vramtrace-XXXXXX";
-  if (mkdtemp(local.data()) == nullptr) return errno;
+  if (!settings_.ring_dir.empty()) {
+    const int error = LinkRingFolderIn(settings_.ring_dir);
+    if (error == 0) return 0;
+    AppendToLog("VRAMTRACE_RING_DIR cannot be used: " + ErrorText(error) + '\n');
+  }
+  if (UnsafeFileSystemForRings(folder_.path()) != nullptr) return LinkRingFolderIn("/dev/shm");
   unlink(path.c_str());
-  if (symlink(local.c_str(), path.c_str()) == 0) {
+  return mkdir(path.c_str(), kPrivateFolder) == 0 ? 0 : errno;
+}
+
+int Storage::LinkRingFolderIn(const std::string& parent) {
+  if (const int error = MakeDirectories(parent, kPrivateFolder)) return error;
+  std::string local = parent + "/vramtrace-XXXXXX";
+  if (mkdtemp(local.data()) == nullptr) return errno;
+  const std::string link = folder_.RingsPath();
+  unlink(link.c_str());
+  if (symlink(local.c_str(), link.c_str()) == 0) {
     local_rings_ = local;
     return 0;
   }

@@ -40,6 +40,7 @@ class Storage {
 
  private:
   int MakeRingFolder();
+  int LinkRingFolderIn(const std::string& parent);
 
   Settings settings_;
   ProcessFolder folder_;

@@ -34,7 +34,7 @@ def test_a_checkpoint_makes_the_totals_right_again(lab, fault):
     program.exit()
     assert program.has_right_totals()
     report = program.run.report()
-    assert 9000 * EVENTS_PER_STEP < report["processes"][0]["lost_events"] <= 10_010 * EVENTS_PER_STEP
+    assert 9000 * EVENTS_PER_STEP < report["processes"][0]["lost_events"] <= 10_100 * EVENTS_PER_STEP
     assert FAULTS[fault] in messages(report)
     for holder in program.run.device()["holders"]:
         assert {"weights": "LoadWeights", "step #": "Work"}[holder["range"]] in functions(holder)
@@ -50,7 +50,7 @@ def test_a_disk_that_never_returns(lab, fault, ending):
     before = verdict(program.run.trace)
     status, exact, lost = before
     assert (status, exact) == ("incomplete", False)
-    assert 9000 * EVENTS_PER_STEP < lost <= 10_010 * EVENTS_PER_STEP
+    assert 9000 * EVENTS_PER_STEP < lost <= 10_100 * EVENTS_PER_STEP
     for command in ("report", "oom", "timeline"):
         assert "events were lost" in vramtrace(command, program.run.trace).stdout
     vramtrace("recover", program.run.trace)

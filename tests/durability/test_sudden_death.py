@@ -104,6 +104,13 @@ def test_rings_on_local_storage(lab):
     assert outcomes(trace) == ["nothing_to_fold"]
 
 
+def test_an_unusable_ring_folder_is_passed_over(lab):
+    (lab.folder / "file").touch()
+    run, counts = churn(lab, 100, "kill", status=-signal.SIGKILL, VRAMTRACE_RING_DIR=lab.folder / "file")
+    assert_has_every_call(run.process(), counts)
+    assert "VRAMTRACE_RING_DIR" in next(run.trace.glob("*/log")).read_text()
+
+
 def test_rings_avoid_a_network_file_system(lab):
     program = Program(lab, **Disk(lab, "nfs").options)
     rings = (program.folder / "rings").readlink()

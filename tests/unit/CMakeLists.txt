@@ -1,1 +1,15 @@
-# Unit tests.
+find_package(GTest REQUIRED)
+file(GLOB unit_sources CONFIGURE_DEPENDS *.cpp)
+add_executable(unit_tests ${unit_sources})
+target_link_libraries(unit_tests PRIVATE vramtrace_record GTest::gtest_main)
+
+# These take far longer to optimise than to run. The reader does not, when it is fuzzed.
+target_compile_options(unit_tests PRIVATE -O0)
+if(VRAMTRACE_SANITIZE)
+  target_compile_options(vramtrace_record PRIVATE -O0)
+endif()
+if(VRAMTRACE_SANITIZE MATCHES thread)
+  target_compile_options(vramtrace_trace PRIVATE -O0)
+endif()
+
+add_subdirectory(../fuzz ${PROJECT_BINARY_DIR}/tests/fuzz)
