@@ -187,7 +187,7 @@ class Lab:
         plain = self.run(*command, status=status, **{**options, "shim": False, "trace": None})
         traced = self.run(*command, status=plain.returncode, **options)
         assert traced.stdout == plain.stdout
-        ours = "vramtrace: out of memory"
+        ours = ("vramtrace: out of memory", "vramtrace: alert:")
         assert [
             line for line in traced.stderr.splitlines() if not line.startswith(ours)
         ] == plain.stderr.splitlines()

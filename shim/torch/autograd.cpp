@@ -19,6 +19,7 @@ void Lenders::Leave(uint32_t thread) {
 }
 
 const Loan* Borrower::Current(Lenders& lenders) {
+  if (!is_backward_worker) return nullptr;
   if (version_ != lenders.version_.load(std::memory_order_acquire)) {
     const std::lock_guard lock(lenders.mutex_);
     version_ = lenders.version_;

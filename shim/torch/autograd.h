@@ -11,6 +11,9 @@
 
 namespace vramtrace {
 
+// Set by the engine's own start of a worker. A thread's name would not do: threads started by one inherit it.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local bool is_backward_worker = false;
+
 struct Loan {
   uint64_t number = 0;
   uint32_t thread = 0;

@@ -36,6 +36,12 @@ void OnOutOfMemory(int64_t size, size_t allocated, size_t reserved, Device devic
   }
 }
 
+void OnWorkerStart(void* engine, int device, const void* queue, bool should_count) {
+  BecomeBackwardWorker();
+  Real<decltype(OnWorkerStart)>(VRAMTRACE_ENGINE_THREAD_INIT, __builtin_return_address(0), kTorchLibrary)(
+      engine, device, queue, should_count);
+}
+
 // Returned as a std::vector is, through memory that the caller provides, and never copied on the way.
 struct TensorList {
   TensorList(const TensorList&);
@@ -69,6 +75,7 @@ TensorList Execute(void* engine, const void* roots, const void* inputs, bool kee
 
 VRAMTRACE_EXPORT(VRAMTRACE_C10_USAGE, vramtrace_entry_c10_usage, &OnUsage);
 VRAMTRACE_EXPORT(VRAMTRACE_C10_OOM, vramtrace_entry_c10_oom, &OnOutOfMemory);
+VRAMTRACE_EXPORT(VRAMTRACE_ENGINE_THREAD_INIT, vramtrace_entry_thread_init, &OnWorkerStart);
 VRAMTRACE_EXPORT(VRAMTRACE_ENGINE_EXECUTE, vramtrace_entry_execute, &Execute<>);
 VRAMTRACE_EXPORT(VRAMTRACE_ENGINE_EXECUTE_WITH_FLAG, vramtrace_entry_execute_with_flag, &Execute<bool>);
 

@@ -10,6 +10,9 @@
   "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_"
 #define VRAMTRACE_ENGINE_EXECUTE_WITH_FLAG VRAMTRACE_ENGINE_EXECUTE "b"
 
+#define VRAMTRACE_ENGINE_THREAD_INIT \
+  "_ZN5torch8autograd6Engine11thread_initEiRKSt10shared_ptrINS0_10ReadyQueueEEb"
+
 namespace vramtrace {
 
 inline constexpr std::string_view kC10Library = "libc10";
@@ -20,7 +23,10 @@ inline std::string_view HomeOfTorchExport(const char* symbol) {
   if (symbol[0] != '_' || symbol[1] != 'Z') return {};
   const std::string_view name = symbol;
   if (name == VRAMTRACE_C10_USAGE || name == VRAMTRACE_C10_OOM) return kC10Library;
-  return name == VRAMTRACE_ENGINE_EXECUTE || name == VRAMTRACE_ENGINE_EXECUTE_WITH_FLAG ? kTorchLibrary : "";
+  return name == VRAMTRACE_ENGINE_EXECUTE || name == VRAMTRACE_ENGINE_EXECUTE_WITH_FLAG ||
+                 name == VRAMTRACE_ENGINE_THREAD_INIT
+             ? kTorchLibrary
+             : "";
 }
 
 }  // namespace vramtrace

@@ -19,7 +19,7 @@ void AsCallerOfBackward(Work&& work) {
   Session* session = ActiveSession();
   if (session == nullptr) return;
   WithThreadContext([&](ThreadContext& thread) {
-    if (thread.Attach(*session) && !thread.is_autograd_worker()) work(*session, thread);
+    if (thread.Attach(*session) && !is_backward_worker) work(*session, thread);
   });
 }
 
@@ -47,6 +47,8 @@ void RecordTorchOom(int64_t size, int device) noexcept {
                            .type = EventType::kFrameworkOom,
                            .kind = Kind::kTensor});
 }
+
+void BecomeBackwardWorker() noexcept { is_backward_worker = true; }
 
 void EnterBackward() noexcept {
   AsCallerOfBackward([](Session& session, ThreadContext& thread) {

@@ -9,6 +9,7 @@ namespace vramtrace {
 void RecordTensor(const void* address, int64_t size, int device) noexcept;
 void RecordTorchOom(int64_t size, int device) noexcept;
 void EnterBackward() noexcept;
+void BecomeBackwardWorker() noexcept;
 void LeaveBackward() noexcept;
 
 }  // namespace vramtrace

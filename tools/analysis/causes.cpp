@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "collector/trace/metrics.h"
 #include "tools/analysis/diagnosis.h"
 
 namespace vramtrace {
@@ -16,10 +15,8 @@ uint64_t Percent(uint64_t bytes, uint64_t percent) { return bytes / 100 * percen
 uint64_t Less(uint64_t bytes, uint64_t part) { return bytes - std::min(bytes, part); }
 
 std::optional<uint64_t> Sampled(const OomResult& oom, Metric metric) {
-  for (const SampleTotals& sample : oom.samples) {
-    if (sample.metric == static_cast<uint64_t>(metric) && sample.device == oom.device) return sample.last;
-  }
-  return std::nullopt;
+  const SampleTotals* sample = FindSample(oom.samples, metric);
+  return sample != nullptr ? std::optional(sample->last) : std::nullopt;
 }
 
 // A request that names no size needs an unknown amount, so only a real share of the device can be to blame.
@@ -47,7 +44,12 @@ bool IsMostlyUntracked(const Evidence& evidence) {
 
 }  // namespace
 
-bool IsLeaking(const Holder& holder) {
+bool IsLeaking(const Holder& holder, const OomResult& oom) {
+  // Building a model layer by layer looks like a leak, until there are steps that free what they allocate.
+  const bool builds_a_module = std::any_of(holder.stack.begin(), holder.stack.end(), [](const Frame* frame) {
+    return frame->python && frame->function == "__init__";
+  });
+  if (builds_a_module && oom.steps < kStepsToJudgeALeak) return false;
   const Trend& trend = holder.trend;
   return trend.verdict == Verdict::kGrowing && (trend.steps != 0 || trend.duration_us >= kLeakWithoutStepsUs);
 }
@@ -59,7 +61,7 @@ Evidence Weigh(const OomResult& oom) {
   if (evidence.free) evidence.free = std::min(*evidence.free, Less(evidence.total, evidence.live));
   evidence.shortfall = std::max<uint64_t>(Less(evidence.request, evidence.free.value_or(0)), 1);
   for (const Holder& holder : oom.memory.holders)
-    evidence.leaked += IsLeaking(holder) ? holder.trend.grown_bytes : 0;
+    evidence.leaked += IsLeaking(holder, oom) ? holder.trend.grown_bytes : 0;
   for (const PoolState& pool : oom.pools) {
     (pool.id == oom.pool ? evidence.own_pool_idle : evidence.other_pools_idle) +=
         pool.ReservedBytes() - pool.used_bytes;
@@ -86,8 +88,10 @@ Cause CauseOf(const OomResult& oom, const Evidence& evidence) {
   if (TraitsOf(oom.kind).level == Level::kNotDevice)
     return oom.refused ? Cause::kLimit : Cause::kNotDeviceMemory;
   if (evidence.total != 0 && evidence.request > evidence.total) return Cause::kOversized;
-  if (oom.refused || oom.failed_calls == 0) return Cause::kLimit;
+  if (oom.refused || (oom.failed_calls == 0 && oom.from_framework)) return Cause::kLimit;
   if (FailedWithRoomToSpare(oom, evidence)) return Cause::kNotDeviceMemory;
+  // The program says that it ran out, as a pool of its own can, but the driver had room.
+  if (oom.failed_calls == 0 && evidence.free > evidence.request) return Cause::kUnknown;
 
   const uint64_t idle = oom.cache_idle_bytes;
   if (!oom.from_framework && Covers(idle, evidence) && idle >= Percent(oom.cache_bytes, 10))
@@ -99,10 +103,8 @@ Cause CauseOf(const OomResult& oom, const Evidence& evidence) {
 
   const bool others_suffice =
       Covers(evidence.others, evidence) && evidence.others >= Percent(evidence.total, 5);
-  const bool leaks = evidence.leaked != 0 &&
-                     ((evidence.request != 0 && evidence.leaked >= evidence.request) ||
-                      (Covers(evidence.leaked, evidence) && evidence.leaked >= Percent(evidence.live, 10)));
-  if (leaks && !(others_suffice && evidence.others > 4 * evidence.leaked)) return Cause::kLeak;
+  const bool is_dwarfed = others_suffice && evidence.others > 4 * evidence.leaked;
+  if (evidence.request != 0 && evidence.leaked >= evidence.request && !is_dwarfed) return Cause::kLeak;
 
   const uint64_t scattered = oom.from_framework && oom.cache_bytes != 0 ? idle : evidence.own_pool_idle;
   const uint64_t reserved = oom.from_framework && oom.cache_bytes != 0 ? oom.cache_bytes : evidence.live;
@@ -110,6 +112,8 @@ Cause CauseOf(const OomResult& oom, const Evidence& evidence) {
       scattered >= evidence.others) {
     return Cause::kFragmentation;
   }
+  if (Covers(evidence.leaked, evidence) && evidence.leaked >= Percent(evidence.live, 10) && !is_dwarfed)
+    return Cause::kLeak;
   const bool has_stray_contexts =
       std::any_of(oom.neighbours.begin(), oom.neighbours.end(),
                   [](const Neighbour& other) { return other.never_allocated && !other.bytes; });

@@ -9,7 +9,6 @@
 namespace vramtrace {
 namespace {
 
-constexpr uint64_t kStepsToJudgeALeak = 4;
 constexpr size_t kMaxNamedSites = 2;
 constexpr uint64_t kAbsurdFactor = 1000;
 
@@ -35,6 +34,7 @@ class Writer {
                                     &Writer::Limit,         &Writer::OtherProcess,   &Writer::Untracked,
                                     &Writer::Oversized,     &Writer::NotDeviceMemory};
     (this->*kByCause[static_cast<size_t>(oom_.cause)])();
+    if (!oom_.note.empty()) oom_.remarks.push_back("The program said: " + oom_.note);
   }
 
  private:
@@ -83,6 +83,11 @@ class Writer {
   }
 
   void Unknown() {
+    if (oom_.failed_calls == 0) {
+      oom_.explanation =
+          "the program reported it, but no driver call failed; a pool or a cap of its own may have run out.";
+      return Try("Check the size limit of the allocator at " + SiteOf(oom_.stack) + ".");
+    }
     oom_.explanation =
         "this process held " + FormatBytes(evidence_.live) +
         ", but the device's free memory could not be read, so what held the rest is not known.";
@@ -124,7 +129,7 @@ class Writer {
   std::vector<const Holder*> Leaks() const {
     std::vector<const Holder*> leaks;
     for (const Holder& holder : oom_.memory.holders) {
-      if (IsLeaking(holder)) leaks.push_back(&holder);
+      if (IsLeaking(holder, oom_)) leaks.push_back(&holder);
     }
     std::stable_sort(leaks.begin(), leaks.end(), [](const Holder* a, const Holder* b) {
       return a->trend.grown_bytes > b->trend.grown_bytes;
@@ -223,6 +228,12 @@ class Writer {
     oom_.explanation = "other processes held " + FormatBytes(evidence_.others) + " of the device; " +
                        Who(largest) + " had " + FormatBytes(largest.bytes.value_or(0)) +
                        (largest.site.empty() ? "" : ", most from " + largest.site) + ".";
+    if (largest.stranded_bytes != 0) {
+      oom_.remarks.push_back(FormatBytes(largest.stranded_bytes) +
+                             " of that is likely held by imports that it never closed.");
+      return Try("Close the handles that " + Who(largest) + " opens at " + largest.site +
+                 " before their owner frees them.");
+    }
     if (largest.idle_bytes >= evidence_.shortfall) {
       oom_.remarks.push_back(FormatBytes(largest.idle_bytes) + " of that lay idle in its pool or cache.");
       Try("Have " + Who(largest) +

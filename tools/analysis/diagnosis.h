@@ -24,7 +24,8 @@ struct Evidence {
 Evidence Weigh(const OomResult& oom);
 Cause CauseOf(const OomResult& oom, const Evidence& evidence);
 // Whether the holder's growth shows a loop at work, and not just a long loading of weights.
-bool IsLeaking(const Holder& holder);
+bool IsLeaking(const Holder& holder, const OomResult& oom);
+inline constexpr uint64_t kStepsToJudgeALeak = 4;
 
 // Fills in the cause, its explanation, the table and the advice. The neighbours must be there already.
 void Diagnose(OomResult& oom);

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <set>
 
-#include "collector/trace/metrics.h"
 #include "tools/analysis/phrases.h"
 #include "tools/analysis/process.h"
 
@@ -17,7 +16,7 @@ class Finder {
  public:
   Finder(const Recording& recording, const ProcessResult& result) : recording_(recording), result_(result) {}
 
-  std::vector<Finding> Run(const Symbolizer& symbolizer) {
+  std::vector<Finding> Run(Symbolizer& symbolizer) {
     for (const Note& note : recording_.problems) Add(note.kind, Severity::kWarning, note.message);
     for (const Note& note : recording_.ledger->definitions().notes()) {
       Add(note.kind, note.is_warning ? Severity::kWarning : Severity::kInfo, note.message);
@@ -28,6 +27,7 @@ class Finder {
     AboutTheAudit();
     for (const DeviceResult& device : result_.devices) AboutDevice(device);
     AboutGrowth(result_.host_holders, "host memory");
+    AboutNotices();
     AboutTheEnd();
     return std::move(findings_);
   }
@@ -89,11 +89,11 @@ class Finder {
     }
   }
 
-  void AboutSymbols(const Symbolizer& symbolizer) {
+  void AboutSymbols(Symbolizer& symbolizer) {
     std::set<std::string> names;
     recording_.ledger->definitions().ForEach([&](RecordType, const auto& definition) {
       if constexpr (std::is_same_v<decltype(definition), const Module&>) {
-        if (symbolizer.IsMissing(definition.id)) names.emplace(definition.Name());
+        if (symbolizer.IsMissing(definition)) names.emplace(definition.Name());
       }
     });
     if (names.empty()) return;
@@ -165,23 +165,32 @@ class Finder {
     }
   }
 
-  void AboutTheEnd() {
-    const bool failed =
-        std::any_of(result_.ooms.begin(), result_.ooms.end(), [](const auto& oom) { return !oom.recovered; });
-    if (result_.status != Status::kInterrupted || failed) return;
-    std::string message = "ended without an orderly exit; no failure was seen, which does not rule one out";
-    uint64_t limit = 0;
-    uint64_t used = result_.PinnedBytes();
-    for (const SampleTotals& sample : result_.host_samples) {
-      const auto metric = static_cast<Metric>(sample.metric);
-      if (metric == Metric::kCgroupLimitBytes) limit = sample.last;
-      if (metric == Metric::kCgroupUsedBytes || metric == Metric::kHostResidentBytes)
-        used = std::max(used, sample.last);
+  void AboutNotices() {
+    for (const auto& [count, peak, latest] : result_.notice_totals) {
+      const NoticeKind kind = latest.kind();
+      if (kind == NoticeKind::kSamplerHealth &&
+          latest.event.size != static_cast<uint64_t>(SamplerHealth::kHealthy)) {
+        Add("sampler", Severity::kInfo,
+            "device sampling is " + std::string(HealthName(latest.event.size)) + ": " + latest.text);
+      }
+      if (count == 0 ||
+          (kind != NoticeKind::kWarning && kind != NoticeKind::kCritical && kind != NoticeKind::kHostMemory))
+        continue;
+      const auto first =
+          std::find_if(result_.notices.begin(), result_.notices.end(),
+                       [&, device = latest.event.device](const Notice& notice) {
+                         return notice.kind() == kind && notice.event.device == device && !notice.ended();
+                       });
+      Add("alert", kind == NoticeKind::kCritical ? Severity::kCritical : Severity::kWarning,
+          (first != result_.notices.end() ? first->text : latest.text) +
+              (count > 1 ? " (" + Counted(count, "time") + ")" : ""));
     }
-    if (limit == 0 || used < limit / 10 * 9) return Add("interrupted", Severity::kInfo, message);
-    Add("host_oom", Severity::kWarning,
-        "was killed with " + FormatBytes(used) + " of its cgroup's " + FormatBytes(limit) +
-            " in use: the host likely ran out of memory, not the GPU");
+  }
+
+  void AboutTheEnd() {
+    if (result_.status != Status::kInterrupted || result_.HasFailed()) return;
+    Add("interrupted", Severity::kInfo,
+        "ended without an orderly exit; no failure was seen, which does not rule one out");
   }
 
   const Recording& recording_;
@@ -192,7 +201,7 @@ class Finder {
 }  // namespace
 
 std::vector<Finding> FindingsOf(const Recording& recording, const ProcessResult& result,
-                                const Symbolizer& symbolizer) {
+                                Symbolizer& symbolizer) {
   return Finder(recording, result).Run(symbolizer);
 }
 

@@ -4,8 +4,10 @@
 #include <set>
 
 #include "tools/analysis/diagnosis.h"
+#include "tools/analysis/overview.h"
 #include "tools/analysis/phrases.h"
 #include "tools/analysis/process.h"
+#include "tools/analysis/summary.h"
 
 namespace vramtrace {
 namespace {
@@ -13,11 +15,33 @@ namespace {
 constexpr uint64_t kLargestWorld = 1 << 20;
 constexpr size_t kMaxOomFindings = 5;
 
+ProcessResult Load(const ProcessSource& source, Extent extent, Symbolizer& symbolizer) {
+  const bool may_use_summary = source.only_segment.empty() && symbolizer.TrustsSummaries();
+  std::optional<ProcessResult> stored =
+      may_use_summary ? ReadSummary(source.folder, extent, symbolizer) : std::nullopt;
+  return stored ? std::move(*stored) : AnalyzeProcess(ReadRecording(source), symbolizer);
+}
+
+void CompleteFew(JobResult& job, Symbolizer& symbolizer) {
+  const ProcessResult* first = ByInterest(job).front();
+  for (ProcessResult& process : job.processes) {
+    if (!process.is_brief || (job.processes.size() > kFewProcesses && &process != first)) continue;
+    ProcessResult full = Load(process.source, Extent::kFull, symbolizer);
+    for (DeviceResult& device : process.devices) {
+      if (const DeviceResult* whole = full.FindDevice(device.info.ordinal)) device = *whole;
+    }
+    process.snapshots = std::move(full.snapshots);
+    process.is_brief = false;
+  }
+}
+
 void DiagnoseAll(std::vector<ProcessResult>& processes) {
   std::map<std::string, std::vector<const ProcessResult*>> by_gpu;
   for (const ProcessResult& process : processes) {
     for (const DeviceResult& device : process.devices) by_gpu[device.info.uuid].push_back(&process);
   }
+  OomResult* first = nullptr;
+  const ProcessResult* first_process = nullptr;
   for (ProcessResult& process : processes) {
     for (OomResult& oom : process.ooms) {
       const DeviceResult* device = process.FindDevice(oom.device);
@@ -29,8 +53,11 @@ void DiagnoseAll(std::vector<ProcessResult>& processes) {
       }
       oom.neighbours = NeighboursOf(oom, process, near);
       Diagnose(oom);
+      if (!oom.recovered && (first == nullptr || oom.time_us < first->time_us))
+        std::tie(first, first_process) = std::pair(&oom, &process);
     }
   }
+  if (first != nullptr) first->peers = CompareWithPeers(*first, *first_process, processes);
 }
 
 void FindMissingRanks(JobResult& job) {
@@ -100,12 +127,14 @@ bool Selection::Has(const ProcessInfo& process) const {
 }
 
 JobResult AnalyzeJob(const std::vector<ProcessSource>& sources, Symbolizer& symbolizer,
-                     const Selection& selection, const ProgressCallback& progress) {
+                     const Selection& selection, const ProgressCallback& progress, Need need) {
   JobResult job;
+  for (const ProcessSource& source : sources) OfferStoredSymbols(source.folder, symbolizer);
   for (const ProcessSource& source : sources) {
     if (progress) progress(&source - sources.data(), sources.size());
     try {
-      job.processes.push_back(AnalyzeProcess(ReadRecording(source), symbolizer));
+      job.processes.push_back(
+          Load(source, need == Need::kEveryHolder ? Extent::kFull : Extent::kBrief, symbolizer));
     } catch (const TraceError& error) {
       job.findings.push_back({"unreadable_process", Severity::kWarning, error.what()});
     }
@@ -118,16 +147,32 @@ JobResult AnalyzeJob(const std::vector<ProcessSource>& sources, Symbolizer& symb
   });
 
   // The processes that are not selected still count as neighbours.
+  FindStrandedImports(job.processes);
   DiagnoseAll(job.processes);
   FindMissingRanks(job);
+  for (Finding& finding : FindHostOoms(job.processes)) job.findings.push_back(std::move(finding));
   Select(job, selection);
+  if (need == Need::kHoldersOfFew) CompleteFew(job, symbolizer);
   for (const ProcessResult& process : job.processes) {
     for (const OomResult& oom : process.ooms) job.ooms.push_back({&process, &oom});
   }
   std::stable_sort(job.ooms.begin(), job.ooms.end(),
                    [](const JobOom& a, const JobOom& b) { return a.oom->time_us < b.oom->time_us; });
+  if (auto doubt = DoubtAboutOrder(job))
+    job.findings.push_back({"uncertain_order", Severity::kWarning, std::move(*doubt)});
   GatherFindings(job);
+  job.overview = OverviewOf(job);
   return job;
+}
+
+std::vector<const ProcessResult*> ByInterest(const JobResult& job) {
+  std::vector<const ProcessResult*> processes;
+  processes.reserve(job.processes.size());
+  for (const ProcessResult& process : job.processes) processes.push_back(&process);
+  std::stable_sort(processes.begin(), processes.end(), [](const ProcessResult* a, const ProcessResult* b) {
+    return std::pair(a->HasFailed(), a->PeakBytes()) > std::pair(b->HasFailed(), b->PeakBytes());
+  });
+  return processes;
 }
 
 }  // namespace vramtrace

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "collector/trace/metrics.h"
 #include "tools/analysis/job.h"
 
 namespace vramtrace {
@@ -21,12 +20,17 @@ HistoryBucket UseAt(const History& history, uint64_t time_us) {
 Neighbour Traced(const ProcessResult& other, const DeviceResult& device, uint64_t time_us) {
   const HistoryBucket use = UseAt(device.history, time_us);
   Neighbour neighbour{.pid = other.info.pid, .rank = other.identity.rank, .traced = true};
-  neighbour.never_allocated = device.peak_bytes == 0;
+  neighbour.never_allocated = device.peak_bytes == 0 && other.imports.empty();
   neighbour.idle_bytes = use.peak_bytes - std::min(use.peak_bytes, use.peak_used_bytes);
   if (!neighbour.never_allocated) neighbour.bytes = use.peak_bytes;
   if (!device.peak.holders.empty()) neighbour.site = SiteOf(device.peak.holders.front().stack);
   for (const Holder& objects : device.objects) {
     if (neighbour.site.empty() && objects.kind == Kind::kContext) neighbour.site = SiteOf(objects.stack);
+  }
+  if (const Stranded stranded = StrandedImports(other, device.info.ordinal);
+      stranded.bytes > use.peak_bytes) {
+    neighbour.bytes = use.peak_bytes + (neighbour.stranded_bytes = stranded.bytes);
+    neighbour.site = stranded.site;
   }
   return neighbour;
 }
@@ -42,10 +46,7 @@ std::vector<Neighbour> NeighboursOf(const OomResult& oom, const ProcessResult& p
     }
   }
   // NVML's pids are ours only if it has found this process under its own.
-  const bool pids_agree =
-      std::any_of(oom.samples.begin(), oom.samples.end(), [&](const SampleTotals& sample) {
-        return sample.metric == static_cast<uint64_t>(Metric::kOwnBytes) && sample.device == oom.device;
-      });
+  const bool pids_agree = FindSample(oom.samples, Metric::kOwnBytes) != nullptr;
   if (!pids_agree) listed.clear();
 
   std::vector<Neighbour> neighbours;
@@ -63,7 +64,7 @@ std::vector<Neighbour> NeighboursOf(const OomResult& oom, const ProcessResult& p
       const auto entry = std::find_if(listed.begin(), listed.end(),
                                       [&](const Neighbour& n) { return n.pid == neighbour.pid; });
       if (same_namespace && entry != listed.end()) {
-        neighbour.bytes = entry->bytes;
+        neighbour.bytes = std::max(*entry->bytes, neighbour.stranded_bytes);
         listed.erase(entry);
       } else if (pids_agree && (same_namespace || !listed.empty())) {
         continue;  // It had gone by then, or is in the list under a pid that we cannot match.

@@ -50,12 +50,8 @@ class ProcessAnalysis {
       result.audit.unseen_allocations += std::max<int64_t>(entry.surplus, 0);
       result.audit.unseen_bytes += std::max<int64_t>(entry.surplus, 0) * entry.size;
     }
-    for (const auto& [address, block] : state_.BlocksLike(Kind::kImported)) {
-      const Event& origin = block.origin;
-      if (origin.kind != Kind::kImported || origin.extra == 0) continue;
-      result.imports.push_back(
-          {origin.extra, 0, origin.device, symbolizer_.Resolve(definitions_, origin.stack)});
-    }
+    AddSharing(result);
+    AddNotices(result);
     result.findings = FindingsOf(recording_, result, symbolizer_);
     return result;
   }
@@ -68,7 +64,7 @@ class ProcessAnalysis {
 
   std::vector<SampleTotals> SamplesOf(int16_t device) const {
     std::vector<SampleTotals> samples;
-    for (const auto& [key, sample] : state_.samples) {
+    for (const auto& [key, sample] : state_.run_samples) {
       if (sample.device == device) samples.push_back(sample);
     }
     return samples;
@@ -114,6 +110,28 @@ class ProcessAnalysis {
     result.host_samples = SamplesOf(kNoDevice);
   }
 
+  void AddSharing(ProcessResult& result) const {
+    for (const auto& [address, block] : state_.BlocksLike(Kind::kImported)) {
+      const Event& origin = block.origin;
+      if ((origin.flags & flag::kExported) != 0) result.exports.push_back(origin.extra);
+      if (origin.kind != Kind::kImported || origin.extra == 0) continue;
+      result.imports.push_back(
+          {origin.extra, 0, origin.device, symbolizer_.Resolve(definitions_, origin.stack)});
+    }
+  }
+
+  void AddNotices(ProcessResult& result) const {
+    result.notices = state_.notices;
+    for (Notice& notice : result.notices) notice.event.time_us = recording_.WallUs(notice.event.time_us);
+    for (const auto& [key, totals] : state_.notice_totals) result.notice_totals.push_back(totals);
+    for (const Incident& snapshot : state_.snapshots) {
+      const Event& event = snapshot.last;
+      result.snapshots.push_back({snapshot.note, event.device,
+                                  builder_.View(snapshot.sites, event.device, snapshot.totals.live_bytes,
+                                                event.time_us, std::nullopt)});
+    }
+  }
+
   OomResult Oom(const Incident& incident) const {
     const Event& failure = incident.last;
     const Stack* stack = definitions_.FindStack(failure.stack);
@@ -129,8 +147,8 @@ class ProcessAnalysis {
                   .failed_calls = incident.driver_failures,
                   .recovered = incident.recovered,
                   .refused = ((incident.first.flags | failure.flags) & flag::kRefused) != 0,
-                  .from_framework =
-                      failure.type == EventType::kFrameworkOom || (stack != nullptr && stack->from_framework),
+                  .from_framework = (failure.type == EventType::kFrameworkOom && failure.api != 0) ||
+                                    (stack != nullptr && stack->from_framework),
                   .pool = failure.pool,
                   .range_path = definitions_.RangeNames(failure.range),
                   .stack = symbolizer_.Resolve(definitions_, failure.stack),
@@ -144,7 +162,9 @@ class ProcessAnalysis {
                   .pools = incident.pools,
                   .cache_bytes = incident.cache.reserved_bytes,
                   .largest_free_block = incident.cache.largest_free_block,
-                  .samples = incident.samples};
+                  .samples = incident.samples,
+                  .caught = incident.caught,
+                  .note = incident.note};
     oom.objects = builder_.Group(
         incident.sites,
         [&](const Site& site) {

@@ -9,6 +9,6 @@ ProcessResult AnalyzeProcess(const Recording& recording, Symbolizer& symbolizer)
 
 // What its reader should know about one process, beyond its OOMs. `result` is complete but for these.
 std::vector<Finding> FindingsOf(const Recording& recording, const ProcessResult& result,
-                                const Symbolizer& symbolizer);
+                                Symbolizer& symbolizer);
 
 }  // namespace vramtrace

@@ -55,6 +55,23 @@ const DeviceResult* ProcessResult::FindDevice(int ordinal) const {
   return nullptr;
 }
 
+const SampleTotals* FindSample(const std::vector<SampleTotals>& samples, Metric metric) {
+  for (const SampleTotals& sample : samples) {
+    if (sample.metric == static_cast<uint64_t>(metric)) return &sample;
+  }
+  return nullptr;
+}
+
+uint64_t ProcessResult::PeakBytes() const {
+  uint64_t peak = 0;
+  for (const DeviceResult& device : devices) peak = std::max(peak, device.peak_bytes);
+  return peak;
+}
+
+bool ProcessResult::HasFailed() const {
+  return std::any_of(ooms.begin(), ooms.end(), [](const OomResult& oom) { return !oom.recovered; });
+}
+
 uint64_t ProcessResult::PinnedBytes() const {
   return host.Of(Kind::kPinned).live_bytes + host.Of(Kind::kRegistered).live_bytes +
          host.Of(Kind::kHostVmm).live_bytes;

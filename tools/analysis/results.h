@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "collector/trace/job.h"
+#include "collector/trace/metrics.h"
 #include "collector/trace/recording.h"
 #include "tools/analysis/frame.h"
 
@@ -128,7 +129,17 @@ struct Neighbour {
   std::optional<uint64_t> bytes;  // All that it took, if NVML tells; else what its trace shows.
   uint64_t idle_bytes = 0;
   bool never_allocated = false;
-  std::string site;  // Its largest holder's, or that of its context if it never allocated.
+  uint64_t stranded_bytes = 0;  // In imports that it keeps open after the exporter has freed them.
+  std::string site;             // Its largest holder's, or that of its context if it never allocated.
+};
+
+// How a failed rank differs from the other ranks at their peaks.
+struct PeerComparison {
+  uint64_t peers = 0;
+  uint64_t median_peak_bytes = 0;
+  std::string site;  // The one that exceeds their median by the most, if any does.
+  uint64_t site_bytes = 0;
+  uint64_t site_median_bytes = 0;
 };
 
 struct OomResult {
@@ -161,11 +172,13 @@ struct OomResult {
   uint64_t largest_free_block = 0;
   std::vector<PinResult> pins;
   std::vector<SampleTotals> samples;
+  bool caught = false;  // The program reported it through vramtrace.h.
+  std::string note;
   auto Wire() {
     return std::tie(time_us, device, kind, api, library, thread, requested_bytes, failed_calls, recovered,
                     refused, from_framework, pool, range_path, stack, total_bytes, limit_bytes,
                     free_bytes_plus_one, steps, totals, memory, objects, host_holders, pools, cache_bytes,
-                    cache_idle_bytes, largest_free_block, pins, samples);
+                    cache_idle_bytes, largest_free_block, pins, samples, caught, note);
   }
 
   std::optional<uint64_t> FreeBytes() const {
@@ -179,15 +192,23 @@ struct OomResult {
   std::vector<std::string> advice;
   std::vector<Share> table;  // Adds up to the device's total.
   std::vector<Neighbour> neighbours;
+  std::optional<PeerComparison> peers;
 };
 
 // Memory that one process lends and another borrows, matched by a digest of the handle.
 struct Sharing {
   uint64_t digest = 0;
-  uint64_t bytes = 0;
+  uint64_t bytes = 0;  // Known only once the exporter has freed it.
   int16_t device = kNoDevice;
   Frames stack;
   auto Wire() { return std::tie(digest, bytes, device, stack); }
+};
+
+struct SnapshotResult {
+  std::string name;
+  int16_t device = kNoDevice;
+  MemoryView memory;
+  auto Wire() { return std::tie(name, device, memory); }
 };
 
 struct SlowCall {
@@ -226,20 +247,59 @@ struct ProcessResult {
   SlowCall slow_calls;
   AuditResult audit;
   std::vector<Sharing> imports;
+  std::vector<uint64_t> exports;  // The digests of those still live.
+  std::vector<Notice> notices;    // With wall-clock times.
+  std::vector<NoticeTotals> notice_totals;
+  std::vector<SnapshotResult> snapshots;
   std::vector<Finding> findings;
   auto Wire() {
     return std::tie(info, status, exit_status, exact, lost_events, progress, segments, segment_bytes, end_us,
                     devices, host, host_holders, host_samples, ooms, omitted_ooms, slow_calls, audit, imports,
-                    findings);
+                    exports, notices, notice_totals, snapshots, findings);
   }
 
   ProcessSource source;
   JobIdentity identity;
+  bool is_brief = false;  // See kBriefHolders.
 
   // "rank 3 (pid 812)" or "pid 812".
   std::string Label() const;
   const DeviceResult* FindDevice(int ordinal) const;
   uint64_t PinnedBytes() const;
+  uint64_t PeakBytes() const;
+  bool HasFailed() const;  // Of an OOM that no retry recovered from.
+};
+
+const SampleTotals* FindSample(const std::vector<SampleTotals>& samples, Metric metric);
+
+struct GpuOverview {
+  std::string host;
+  DeviceInfo info;
+  std::string driver;
+  std::string interconnect;
+  uint64_t processes = 0;
+  uint64_t busy_us = 0;     // While any of them ran.
+  uint64_t peak_bytes = 0;  // An upper bound, if there are several.
+  std::optional<uint64_t> sampled_peak_bytes;
+  std::optional<double> utilization;  // This and the next three are means.
+  std::optional<double> memory_utilization;
+  std::optional<double> power_watts;
+  std::optional<double> temperature;
+  std::optional<double> energy_joules;
+};
+
+struct Overview {
+  Severity level = Severity::kInfo;
+  uint64_t duration_us = 0;
+  uint64_t gpu_us = 0;
+  std::optional<double> energy_joules;
+  std::vector<GpuOverview> gpus;
+  std::array<KindTotals, kKindCount> kinds{};
+  uint64_t slow_calls = 0;
+  uint64_t alerts = 0;
+  uint64_t actions = 0;
+  uint64_t rotations = 0;
+  uint64_t pruned_bytes = 0;
 };
 
 struct JobOom {
@@ -253,6 +313,7 @@ struct JobResult {
   std::vector<Finding> findings;         // The processes' too; the gravest first.
   std::vector<uint64_t> missing_ranks;
   std::optional<uint64_t> world_size;
+  Overview overview;
 
   JobResult() = default;
   JobResult(JobResult&&) = default;  // `ooms` points into `processes`, so there is no copy.

@@ -1,6 +1,7 @@
 #include "tools/analysis/symbolizer.h"
 
 #include <cstdlib>
+#include <utility>
 
 #include "tools/analysis/debug_info.h"
 
@@ -26,7 +27,11 @@ Symbolizer::~Symbolizer() = default;
 DebugInfo* Symbolizer::InfoOf(const Module& module) {
   const auto [entry, is_new] = modules_.try_emplace(module.id);
   std::unique_ptr<DebugInfo>& info = entry->second;
-  if (!is_new) return info.get();
+  if (!is_new) {
+    // Summaries may have been offered since.
+    if (!info && module.path.starts_with('/')) LoadFallbacks();
+    return info.get();
+  }
   const std::string by_build_id = PathByBuildId(module.build_id);
   std::vector<std::string> paths{module.path, by_build_id};
   if (const std::string& root = options_.sysroot; !root.empty()) {
@@ -34,14 +39,23 @@ DebugInfo* Symbolizer::InfoOf(const Module& module) {
   }
   for (auto path = paths.begin(); path != paths.end() && !info; ++path) info = DebugInfo::Open(*path, module);
   if (!info && options_.debuginfod) info = DebugInfo::Open(FetchDebugFile(module.build_id), module);
-  if (!info && module.path.starts_with('/')) missing_.insert(module.id);
+  if (!info && module.path.starts_with('/')) LoadFallbacks();
   return info.get();
 }
 
+void Symbolizer::LoadFallbacks() {
+  for (const auto& load : std::exchange(fallbacks_, {})) load();
+}
+
+bool Symbolizer::IsMissing(const Module& module) {
+  return InfoOf(module) == nullptr && module.path.starts_with('/') &&
+         !remembered_modules_.contains(module.id);
+}
+
 const Frames& Symbolizer::Resolve(const Module& module, uint64_t offset) {
+  DebugInfo* info = module.id != 0 ? InfoOf(module) : nullptr;
   const auto [entry, is_new] = addresses_.try_emplace({module.id, offset});
   if (!is_new) return entry->second;
-  DebugInfo* info = module.id != 0 ? InfoOf(module) : nullptr;
   for (Frame& frame : info != nullptr ? info->FramesAt(offset) : std::vector<Frame>(1)) {
     frame.module = module.path;
     frame.offset = offset;
@@ -50,9 +64,9 @@ const Frames& Symbolizer::Resolve(const Module& module, uint64_t offset) {
   return entry->second;
 }
 
-void Symbolizer::Remember(uint64_t module, uint64_t offset, std::vector<Frame> frames) {
-  const auto [entry, is_new] = addresses_.try_emplace({module, offset});
-  for (size_t i = 0; is_new && i < frames.size(); ++i) entry->second.push_back(Keep(std::move(frames[i])));
+void Symbolizer::Remember(uint64_t module, uint64_t offset, Frames frames) {
+  remembered_modules_.insert(module);
+  addresses_.try_emplace({module, offset}, std::move(frames));
 }
 
 const Frames& Symbolizer::Resolve(const Definitions& definitions, uint64_t id) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 
@@ -27,14 +28,19 @@ class Symbolizer {
   const Frames& Resolve(const Module& module, uint64_t offset);
 
   // Takes an earlier answer for a module and offset, as from a machine that had the binary.
-  void Remember(uint64_t module, uint64_t offset, std::vector<Frame> frames);
+  void Remember(uint64_t module, uint64_t offset, Frames frames);
+  // `load` calls Remember. It runs only once a module turns out to be missing.
+  void AddFallback(std::function<void()> load) { fallbacks_.push_back(std::move(load)); }
   const Frame* Keep(Frame frame) { return &frames_.emplace_back(std::move(frame)); }
 
   // Whether the module's file is gone or was rebuilt, so that its frames have no names.
-  bool IsMissing(uint64_t module) const { return missing_.contains(module); }
+  bool IsMissing(const Module& module);
+  // Whether the user has asked for symbols that a stored result may lack.
+  bool TrustsSummaries() const { return options_.sysroot.empty() && !options_.debuginfod; }
 
  private:
   DebugInfo* InfoOf(const Module& module);
+  void LoadFallbacks();
 
   SymbolOptions options_;
   std::deque<Frame> frames_;
@@ -42,7 +48,8 @@ class Symbolizer {
   std::map<std::pair<uint64_t, uint64_t>, Frames> addresses_;
   IdMap<const Frame*> python_frames_;
   std::map<uint64_t, Frames> stacks_;
-  IdSet missing_;
+  std::vector<std::function<void()>> fallbacks_;
+  IdSet remembered_modules_;
 };
 
 }  // namespace vramtrace

@@ -12,6 +12,7 @@ class OomCommand : public ReadingCommand {
       : ReadingCommand("oom", "Explain each out-of-memory failure, and say what to try",
                        "vramtrace oom traces") {
     AddTextOptions();
+    need_ = Need::kOnlyOoms;
   }
 
   int Run() override {

@@ -45,18 +45,29 @@ void ProgressLine::Show(uint64_t done, uint64_t total) {
   std::cerr << "\rReading... " + PercentOf(std::min(done, total), total) + "\x1b[K";
 }
 
+void AddSymbolOptions(SymbolOptions& target, std::vector<Option>& options) {
+  options.push_back(
+      TextOption("--sysroot", "DIR", "Look for the program's binaries here too", target.sysroot));
+  options.push_back(
+      Switch("--debuginfod", "Fetch missing symbols from the servers in DEBUGINFOD_URLS", target.debuginfod));
+}
+
+const SymbolOptions& CheckedSymbolOptions(const SymbolOptions& options) {
+  const std::string& sysroot = options.sysroot;
+  if (!sysroot.empty() && !IsDirectory(sysroot))
+    throw UsageError("--sysroot " + sysroot + " is not a folder");
+  return options;
+}
+
 ReadingCommand::ReadingCommand(std::string its_name, std::string its_summary, std::string its_example)
     : Command(std::move(its_name), std::move(its_summary), std::move(its_example)) {
   options = {
       TextOption("TRACE", "", "A trace folder, one process's folder or one segment (default: VRAMTRACE_DIR)",
                  trace_),
-      Switch("--json", "Print JSON", json_),
-      CountOption("--pid", "Only this process", selection_.pid),
+      Switch("--json", "Print JSON", json_), CountOption("--pid", "Only this process", selection_.pid),
       CountOption("--rank", "Only this rank", selection_.rank),
-      CountOption("--device", "Only this device, by its ordinal in the process", selection_.device),
-      TextOption("--sysroot", "DIR", "Look for the program's binaries here too", symbol_options_.sysroot),
-      Switch("--debuginfod", "Fetch missing symbols from the servers in DEBUGINFOD_URLS",
-             symbol_options_.debuginfod)};
+      CountOption("--device", "Only this device, by its ordinal in the process", selection_.device)};
+  AddSymbolOptions(symbol_options_, options);
 }
 
 void ReadingCommand::AddTextOptions() {
@@ -74,17 +85,15 @@ TextOptions ReadingCommand::text_options() const {
 }
 
 Symbolizer& ReadingCommand::symbolizer() {
-  const std::string& sysroot = symbol_options_.sysroot;
-  if (!sysroot.empty() && !IsDirectory(sysroot))
-    throw UsageError("--sysroot " + sysroot + " is not a folder");
-  return symbolizer_ ? *symbolizer_ : symbolizer_.emplace(symbol_options_);
+  return symbolizer_ ? *symbolizer_ : symbolizer_.emplace(CheckedSymbolOptions(symbol_options_));
 }
 
 JobResult ReadingCommand::ReadJob(const std::string& trace) {
   std::signal(SIGPIPE, SIG_IGN);
   ProgressLine progress;
-  return AnalyzeJob(FindProcesses(trace), symbolizer(), selection_,
-                    [&](size_t done, size_t total) { progress.Show(done, total); });
+  return AnalyzeJob(
+      FindProcesses(trace), symbolizer(), selection_,
+      [&](size_t done, size_t total) { progress.Show(done, total); }, need_);
 }
 
 Page ReadingCommand::StandardPage() { return {std::cout, WantsColour(STDOUT_FILENO)}; }

@@ -28,6 +28,9 @@ class ProgressLine {
   bool shown_ = false;
 };
 
+void AddSymbolOptions(SymbolOptions& target, std::vector<Option>& options);
+const SymbolOptions& CheckedSymbolOptions(const SymbolOptions& options);  // Throws UsageError.
+
 // Declares TRACE, --json, the filters and the symbol options.
 class ReadingCommand : public Command {
  protected:
@@ -46,6 +49,7 @@ class ReadingCommand : public Command {
   std::string trace_ = DefaultTrace();
   bool json_ = false;
   Selection selection_;
+  Need need_ = Need::kEveryHolder;
 
  private:
   SymbolOptions symbol_options_;

@@ -19,6 +19,7 @@ void WriteHolderFields(JsonWriter& json, const Holder& holder);
 void WriteHolders(JsonWriter& json, const std::vector<Holder>& holders);
 void WriteShares(JsonWriter& json, const std::vector<Share>& shares);
 void WriteProcessFields(JsonWriter& json, const ProcessResult& process);
+void WriteReportFields(JsonWriter& json, const JobResult& job);
 
 inline double Seconds(uint64_t time_us) { return static_cast<double>(time_us) / 1e6; }
 

@@ -12,6 +12,18 @@ void WriteNeighbour(JsonWriter& json, const Neighbour& neighbour) {
   json.Field("site", Known(neighbour.site));
 }
 
+void WritePeers(JsonWriter& json, const std::optional<PeerComparison>& peers) {
+  if (!peers) return json.Value(nullptr);
+  json.Object([&] {
+    json.Field("count", peers->peers);
+    json.Field("median_peak_bytes", peers->median_peak_bytes);
+    json.Field("site", Known(peers->site));
+    json.Field("site_bytes", Known(peers->site_bytes));
+    json.Field("site_median_bytes",
+               peers->site.empty() ? std::nullopt : std::optional(peers->site_median_bytes));
+  });
+}
+
 void WriteOom(JsonWriter& json, const ProcessResult& process, const OomResult& oom) {
   const DeviceResult* device = process.FindDevice(oom.device);
   WriteProcessFields(json, process);
@@ -25,6 +37,9 @@ void WriteOom(JsonWriter& json, const ProcessResult& process, const OomResult& o
   json.Field("thread", Known(oom.thread));
   json.Field("failed_calls", oom.failed_calls);
   json.Field("recovered", oom.recovered);
+  json.Field("caught", oom.caught);
+  json.Field("note", Known(oom.note));
+  WritePeers(json.Key("peers"), oom.peers);
   json.Field("exact", process.exact);
   json.Field("cause", NameOf(oom.cause));
   json.Field("explanation", oom.explanation);
@@ -59,6 +74,8 @@ void WriteOom(JsonWriter& json, const ProcessResult& process, const OomResult& o
 
 void WriteOomJson(const JobResult& job, std::ostream& out) {
   WriteDocument(job, out, [&](JsonWriter& json) {
+    json.Field("world_size", job.world_size);
+    json.Field("missing_ranks", job.missing_ranks);
     json.Key("ooms").Array(job.ooms, [&](const JobOom& entry) {
       json.Object([&] { WriteOom(json, *entry.process, *entry.oom); });
     });

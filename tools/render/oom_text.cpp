@@ -22,6 +22,15 @@ std::string Request(const OomResult& oom) {
   return text + (oom.recovered ? ". A retry succeeded." : ". No retry succeeded.");
 }
 
+std::string Compare(const OomResult& oom, const PeerComparison& peers) {
+  const std::string text = "It held " + FormatBytes(oom.memory.live_bytes) + "; the median peak of its " +
+                           Counted(peers.peers, "peer") + " was " + FormatBytes(peers.median_peak_bytes) +
+                           ".";
+  if (peers.site.empty()) return text;
+  return text + " It differs most at " + peers.site + ": " + FormatBytes(peers.site_bytes) + " against " +
+         FormatBytes(peers.site_median_bytes) + ".";
+}
+
 void WritePins(const OomResult& oom, Page& page) {
   if (oom.cause != Cause::kFragmentation || oom.pins.empty()) return;
   page.Blank();
@@ -49,6 +58,7 @@ void WriteInFull(const JobOom& entry, const std::string& among, const TextOption
   page.Paragraph("  ", Request(oom));
   WriteStack(oom.stack, options, "  ", page);
   if (!among.empty()) page.Paragraph("  ", among);
+  if (oom.peers) page.Paragraph("  ", Compare(oom, *oom.peers));
 
   page.Blank();
   page.Paragraph("Cause: ", oom.explanation, Tone::kBold);
@@ -116,10 +126,11 @@ void WriteOomText(const JobResult& job, const TextOptions& options, Page& page) 
     }
     WriteOthers(job, in_full, page);
   }
-  // The report above has said what grew.
+  // The report above has said what grew, and how full the device got.
   std::vector<Finding> findings = job.findings;
-  std::erase_if(findings,
-                [&](const Finding& finding) { return !job.ooms.empty() && finding.kind == "growing"; });
+  std::erase_if(findings, [&](const Finding& finding) {
+    return !job.ooms.empty() && (finding.kind == "growing" || finding.kind == "alert");
+  });
   WriteFindings(findings, job.ooms.empty() ? Severity::kInfo : Severity::kWarning, false, page);
   WriteCoverage(job, page);
 }

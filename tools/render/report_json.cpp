@@ -1,4 +1,5 @@
 #include "tools/render/json.h"
+#include "tools/render/overview.h"
 
 namespace vramtrace {
 namespace {
@@ -69,6 +70,7 @@ void WriteDevice(JsonWriter& json, const DeviceResult& device) {
   WriteHolders(json.Key("peak_holders"), device.peak.holders);
   json.Field("peak_idle_bytes", device.peak.idle_bytes);
   WriteHolders(json.Key("objects"), device.objects);
+  WriteSamplesJson(json.Key("samples"), device.samples);
 }
 
 void WriteAudit(JsonWriter& json, const AuditResult& audit) {
@@ -110,6 +112,8 @@ void WriteProcess(JsonWriter& json, const ProcessResult& process) {
   WriteKinds(json.Key("host_kinds"), process.host);
   WriteHolders(json.Key("host_holders"), process.host_holders);
   WriteAudit(json.Key("cupti"), process.audit);
+  WriteSamplesJson(json.Key("host_samples"), process.host_samples);
+  WriteNoticeFields(json, process);
   json.Key("environment").Object([&] {
     for (const Variable& variable : process.info.environment) json.Field(variable.name, variable.value);
   });
@@ -119,14 +123,17 @@ void WriteProcess(JsonWriter& json, const ProcessResult& process) {
 
 }  // namespace
 
-void WriteReportJson(const JobResult& job, std::ostream& out) {
-  WriteDocument(job, out, [&](JsonWriter& json) {
-    json.Field("world_size", job.world_size);
-    json.Field("missing_ranks", job.missing_ranks);
-    json.Key("processes").Array(job.processes, [&](const ProcessResult& process) {
-      json.Object([&] { WriteProcess(json, process); });
-    });
+void WriteReportFields(JsonWriter& json, const JobResult& job) {
+  WriteOverviewJson(json.Key("summary"), job.overview);
+  json.Field("world_size", job.world_size);
+  json.Field("missing_ranks", job.missing_ranks);
+  json.Key("processes").Array(job.processes, [&](const ProcessResult& process) {
+    json.Object([&] { WriteProcess(json, process); });
   });
+}
+
+void WriteReportJson(const JobResult& job, std::ostream& out) {
+  WriteDocument(job, out, [&](JsonWriter& json) { WriteReportFields(json, job); });
 }
 
 }  // namespace vramtrace

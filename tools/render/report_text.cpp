@@ -1,24 +1,13 @@
 #include <algorithm>
 
 #include "tools/analysis/phrases.h"
+#include "tools/render/overview.h"
 #include "tools/render/text.h"
 
 namespace vramtrace {
 namespace {
 
-constexpr size_t kProcessesInFull = 4;
 constexpr size_t kProcessesListed = 16;
-
-uint64_t PeakOf(const ProcessResult& process) {
-  uint64_t peak = 0;
-  for (const DeviceResult& device : process.devices) peak = std::max(peak, device.peak_bytes);
-  return peak;
-}
-
-bool HasFailed(const ProcessResult& process) {
-  return std::any_of(process.ooms.begin(), process.ooms.end(),
-                     [](const OomResult& oom) { return !oom.recovered; });
-}
 
 std::string DescribeStatus(const ProcessResult& process) {
   const std::string duration = FormatDuration(process.end_us - process.info.start_wall_us);
@@ -86,17 +75,8 @@ void WriteProcess(const ProcessResult& process, const TextOptions& options, Page
   WriteHolders("Host memory: " + FormatBytes(process.PinnedBytes()) + " pinned, " +
                    FormatBytes(process.host.Of(Kind::kManaged).live_bytes) + " managed",
                process.host_holders, options, page);
+  WriteNoticesText(process, page);
   page.Blank();
-}
-
-// Those that failed first, then the largest.
-std::vector<const ProcessResult*> ByInterest(const JobResult& job) {
-  std::vector<const ProcessResult*> processes;
-  for (const ProcessResult& process : job.processes) processes.push_back(&process);
-  std::stable_sort(processes.begin(), processes.end(), [](const ProcessResult* a, const ProcessResult* b) {
-    return std::pair(HasFailed(*a), PeakOf(*a)) > std::pair(HasFailed(*b), PeakOf(*b));
-  });
-  return processes;
 }
 
 void WriteProcessTable(const JobResult& job, size_t most, Page& page) {
@@ -106,7 +86,7 @@ void WriteProcessTable(const JobResult& job, size_t most, Page& page) {
   std::vector<Page::Row> rows;
   for (const ProcessResult* process : processes) {
     const std::string status =
-        std::string(StatusName(process->status)) + (HasFailed(*process) ? ", OOM" : "");
+        std::string(StatusName(process->status)) + (process->HasFailed() ? ", OOM" : "");
     if (process->devices.empty()) rows.push_back({process->Label(), process->info.host, status, "no GPU"});
     for (const DeviceResult& device : process->devices) {
       rows.push_back({process->Label(), process->info.host, status,
@@ -127,11 +107,13 @@ void WriteProcessTable(const JobResult& job, size_t most, Page& page) {
 void WriteReportText(const JobResult& job, const TextOptions& options, Page& page) {
   WriteFindings(job.findings, Severity::kInfo, true, page);
   if (!job.findings.empty()) page.Blank();
+  WriteOverviewText(job, page);
+  page.Blank();
   if (job.processes.size() > 1) {
     WriteProcessTable(job, options.all ? SIZE_MAX : kProcessesListed, page);
     page.Blank();
   }
-  if (options.all || job.processes.size() <= kProcessesInFull) {
+  if (options.all || job.processes.size() <= kFewProcesses) {
     for (const ProcessResult& process : job.processes) WriteProcess(process, options, page);
   } else {
     WriteProcess(*ByInterest(job).front(), options, page);
@@ -141,7 +123,8 @@ void WriteReportText(const JobResult& job, const TextOptions& options, Page& pag
 }
 
 void WriteRunSummary(const JobResult& job, const std::string& trace, Page& page) {
-  const bool failed = std::any_of(job.processes.begin(), job.processes.end(), HasFailed);
+  const bool failed =
+      std::any_of(job.processes.begin(), job.processes.end(), std::mem_fn(&ProcessResult::HasFailed));
   page.Line("vramtrace: recorded " + Counted(job.processes.size(), "process", "processes"), Tone::kBold);
   WriteProcessTable(job, kProcessesListed, page);
   WriteFindings(job.findings, Severity::kWarning, true, page);

@@ -1,0 +1,220 @@
+"""PyTorch from PyPI, unmodified, on the simulator."""
+
+import json
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import ROOT, SIM, KiB, MiB, finding_kinds, marked_line, read_json, vramtrace
+
+PROGRAMS = Path(__file__).with_name("torch_programs.py")
+ALLOCATORS = {"native": None, "expandable": "expandable_segments:True", "async": "backend:cudaMallocAsync"}
+KILLED = -signal.SIGKILL
+
+
+@pytest.fixture(scope="module", params=["2.16.0", pytest.param("2.5.1", marks=pytest.mark.full)])
+def python(request):
+    return subprocess.check_output([ROOT / "tools/setup/torch-env", request.param, SIM], text=True).strip()
+
+
+@pytest.fixture
+def torch(lab, python):
+    def run(*arguments, allocator="native", runner=lab.run, **options):
+        settings = {"CUDASIM_CAPACITY": "1G", "PYTORCH_CUDA_ALLOC_CONF": ALLOCATORS[allocator], **options}
+        return runner(python, "-W", "ignore", PROGRAMS, *arguments, timeout=600, **settings)
+
+    return run
+
+
+def line(mark):
+    return marked_line("clients/torch_programs.py", mark)
+
+
+def own_lines(holder):
+    return [frame["line"] for frame in holder["stack"] if frame["file"] == str(PROGRAMS)]
+
+
+def full(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+@pytest.mark.parametrize("model", ["mlp", "transformer"])
+def test_figures_equal_pytorchs_own(torch, model, allocator):
+    run = torch("train", model, allocator=allocator, status=KILLED)
+    stats = json.loads(run.stdout)
+    run.assert_matches_simulator()
+    report = run.report()
+    (device,) = report["processes"][0]["devices"]
+    assert [finding for finding in report["findings"] if finding["severity"] != "info"] == []
+
+    if allocator == "async":
+        assert device["framework"] is None
+        ours = (device["pool"]["used_bytes"], device["pool"]["peak_used_bytes"])
+    else:
+        ours = (device["framework"]["allocated_bytes"], device["framework"]["peak_allocated_bytes"])
+        assert device["framework"]["allocations"] == stats["allocation.all.allocated"]
+    assert ours == (stats["allocated_bytes.all.current"], stats["allocated_bytes.all.peak"])
+
+    # cuBLAS takes a little for itself, which PyTorch does not count.
+    outside = {share["label"]: share["bytes"] for share in device["shares"] if share["kind"] == "library"}
+    assert set(outside) == {"libcublas"}
+    assert device["live_bytes"] - outside["libcublas"] == stats["reserved"]
+    assert device["idle_bytes"] == stats["reserved"] - stats["allocated_bytes.all.current"]
+
+    by_line = {own_lines(holder)[0]: holder for holder in reversed(device["holders"])}
+    assert (by_line[line("backward")]["range"], by_line[line("backward")]["borrowed"]) == (
+        "step #/backward",
+        True,
+    )
+    assert (by_line[line("optimizer")]["range"], by_line[line("optimizer")]["borrowed"]) == ("step #", False)
+
+
+@pytest.mark.parametrize("allocator", ["native", "expandable", full("async")])
+def test_kept_outputs_are_a_leak_at_their_line(torch, allocator):
+    run = torch("keep_outputs", allocator=allocator, status=KILLED, CUDASIM_CAPACITY="300M")
+    run.assert_matches_simulator()
+    (oom,) = [oom for oom in run.ooms() if not oom["recovered"]]
+    assert oom["cause"] == "leak"
+    assert f"{oom['requested_bytes'] / MiB:.2f} MiB" in run.stdout or oom["requested_bytes"] == 4 * MiB
+    worst = oom["holders"][0]
+    assert (own_lines(worst)[0], worst["growth"]["per_step"]) == (line("forward"), 4 * MiB)
+    assert sum(row["bytes"] for row in oom["table"]) == 300 * MiB
+
+    text = vramtrace("oom", run.trace).stdout
+    assert f"Cause: a leak. torch_programs.py:{line('forward')} train_step" in text
+    assert "+4 MiB per step" in text
+    assert "module.py" not in text and "libtorch" not in text
+    everything = vramtrace("oom", run.trace, "--all-frames").stdout
+    assert "module.py" in everything and "libtorch" in everything
+
+
+ADVICE = {
+    "leak": "Stop keeping",
+    "exhausted": "smaller batch",
+    "fragmentation": "expandable_segments",
+    "framework_cache": "empty_cache",
+    "limit": "Raise or remove",
+}
+
+
+@pytest.mark.parametrize(
+    ("program", "cause"),
+    [
+        (["too_deep"], "exhausted"),
+        (["too_large"], "exhausted"),
+        (["keep_outputs", 8, 1000], "exhausted"),  # A bounded queue is no leak.
+        (["pin_segments", 1], "fragmentation"),
+        (
+            ["pin_segments", 78],
+            "exhausted",
+        ),  # Idle plus free would cover it, but little of the cache is idle.
+        (["starve_library", "yes"], "framework_cache"),
+        (["starve_library", "no"], "exhausted"),
+        (["fraction", 0.5, 400, 200], "limit"),
+        (["fraction", 0.99, 700, 200], "exhausted"),  # The device fills before the fraction does.
+    ],
+    ids=lambda value: "-".join(map(str, value)) if isinstance(value, list) else value,
+)
+def test_each_cause_and_its_near_miss(torch, program, cause):
+    run = torch(*program, status=KILLED)
+    (oom,) = run.ooms()
+    assert (oom["cause"], oom["recovered"]) == (cause, False)
+    assert [name for name, words in ADVICE.items() if words in " ".join(oom["advice"])] == [cause]
+    is_undecided = any("neither shown nor excluded" in remark for remark in oom["remarks"])
+    if program[0] in ("too_deep", "keep_outputs"):
+        assert is_undecided == (program[0] == "too_deep")
+    if cause == "limit":
+        assert (oom["requested_bytes"], oom["failed_calls"]) == (200 * MiB, 0)
+    if cause == "fragmentation":
+        assert oom["largest_free_block"] == 98.5 * MiB
+        pin = oom["pins"][0]
+        assert (pin["count"], pin["pinned_idle_bytes"]) == (9, 9 * 98.5 * MiB)
+        assert line("pin") in own_lines(pin)
+
+
+@pytest.mark.parametrize("allocator", ["native", "expandable"])
+def test_one_error_is_one_incident_with_the_true_request(torch, allocator):
+    run = torch("ask", 501, 450.25, 3000, allocator=allocator)
+    run.assert_matches_simulator()
+    assert [(oom["requested_bytes"], oom["recovered"], oom["cause"]) for oom in run.ooms()] == [
+        (501 * MiB, False, "exhausted"),
+        (450.25 * MiB, False, "exhausted"),
+        (3000 * MiB, False, "oversized"),
+    ]
+    assert run.stderr.count("vramtrace: out of memory") == 3
+
+
+@pytest.mark.parametrize("allocator", ["native", "expandable"])
+def test_a_retry_after_emptying_the_cache_is_an_early_warning(torch, allocator):
+    run = torch("recover", allocator=allocator)
+    assert run.stdout == "1\n"
+    (oom,) = run.ooms()
+    assert oom["recovered"]
+    # An expandable segment's block may run on to the end of its last page.
+    assert 701 * MiB <= oom["requested_bytes"] <= 702 * MiB
+    kinds = finding_kinds(run.report())
+    assert "recovered_oom" in kinds and "oom" not in kinds
+
+
+def test_autograd_borrows_from_the_call_that_caused_it(torch):
+    run = torch("borrow", status=KILLED, CUDASIM_DEVICES=2)
+    holders = [holder for device in run.process()["devices"] for holder in device["holders"]]
+    borrowed = {
+        (holder["bytes"] // KiB, holder["range"], own_lines(holder)[-2])
+        for holder in holders
+        if holder["borrowed"]
+    }
+    assert {row for row in borrowed if row[0] != 23} == {
+        (11, "explicit", line("11")),
+        (12, "loader", line("12")),
+        (21, "loader", line("12")),
+        (16, "two devices", line("16")),
+        (14, "after an exception", line("14")),
+        (15, "checkpoint", line("15")),
+    }
+    (loaded,) = [holder for holder in holders if holder["bytes"] == 22 * KiB]
+    assert (loaded["borrowed"], loaded["range"], own_lines(loaded)[-1]) == (False, "", line("22"))
+
+
+def test_overlapping_backward_calls_are_right_or_silent(torch):
+    run = torch("overlap", status=KILLED, CUDASIM_DEVICES=2)
+    first, second = (
+        [h for h in device["holders"] if h["thread"].startswith("pt_autograd")]
+        for device in run.process()["devices"]
+    )
+    assert {(holder["bytes"] // KiB, holder["range"], own_lines(holder)[-2]) for holder in first} == {
+        (31, "first", line("31")),
+        (33, "first", line("31")),
+    }
+    assert [(h["bytes"] // KiB, h["borrowed"], h["range"], own_lines(h)) for h in second] == [
+        (32, False, "", [])
+    ]
+
+
+def test_pytorchs_own_profiler_and_history_are_unchanged(torch):
+    plain, traced = (torch("profile", shim=shim).stdout for shim in (False, True))
+    assert traced == plain
+    assert "profiler [OutOfMemory] 1" in plain and "history oom" in plain
+    assert any(
+        row.startswith("profiler aten::addmm") and int(row.split()[3]) > 0 for row in plain.splitlines()
+    )
+
+
+def test_forked_loader_workers_change_nothing(torch, lab):
+    run = torch("loader", runner=lab.compare)
+    run.assert_matches_simulator()
+    assert run.process()["pinned_live_bytes"] > 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "finding"),
+    [({"VRAMTRACE_TORCH": 0}, "tensors_off"), ({"PYTORCH_NO_CUDA_MEMORY_CACHING": 1}, "tensors_unseen")],
+)
+def test_without_tensor_events_the_driver_level_is_recorded_and_said(torch, settings, finding):
+    run = torch("ask", 500, **settings) if finding == "tensors_off" else torch("ask", **settings)
+    run.assert_matches_simulator()
+    assert run.device()["framework"] is None
+    assert own_lines(run.device()["peak_holders"][0]) != []
+    assert finding_kinds(read_json("report", run.trace)) & {"tensors_off", "tensors_unseen"} == {finding}

@@ -1,0 +1,3 @@
+#include "tests/scenarios/special/runtime_workload.h"
+
+extern "C" size_t RunWorkload() { return UseRuntime(); }

@@ -1,0 +1,256 @@
+#include "tools/analysis/summary.h"
+
+#include <fcntl.h>
+
+#include <cerrno>
+#include <cstdio>
+
+#include "collector/trace/files.h"
+#include "collector/trace/liveness.h"
+#include "collector/trace/ring_format.h"
+#include "collector/trace/segment_file.h"
+#include "tools/analysis/process.h"
+
+namespace vramtrace {
+namespace {
+
+// Raise it when a result's fields or an analysis change within one release.
+constexpr uint64_t kResultVersion = 1;
+constexpr auto kSummaryFile = static_cast<FileType>(4);
+constexpr size_t kPartBytes = 8 << 20;
+// Enough for the brief result, which comes first.
+constexpr size_t kBriefReadBytes = 64 << 10;
+
+// Each section is one or more frames of its type, and then an empty one.
+enum class Section : uint32_t { kBrief = 16, kFull = 17, kSymbols = 18 };
+
+template <class T>
+concept IsList = requires(T list) {
+  list.emplace_back();
+};
+template <class T>
+concept IsArray = requires(T array) {
+  array.fill({});
+};
+
+// A result's stacks become indexes into a table that each frame enters at its first use.
+class Encoder {
+ public:
+  template <class T>
+  void Put(const T& value) {
+    if constexpr (std::is_same_v<T, const Frame*>) {
+      const auto [entry, is_new] = indexes_.try_emplace(reinterpret_cast<uintptr_t>(value), indexes_.size());
+      writer_.Varint(entry->second);
+      if (is_new) Put(*value);
+    } else if constexpr (WireStruct<T>) {
+      std::apply([this](const auto&... field) { (this->Put(field), ...); }, const_cast<T&>(value).Wire());
+    } else if constexpr (IsList<T> || IsArray<T>) {
+      if constexpr (IsList<T>) writer_.Varint(value.size());
+      for (const auto& element : value) Put(element);
+    } else {
+      writer_.Put(value);
+    }
+  }
+
+  std::string bytes;
+
+ private:
+  WireWriter writer_{bytes};
+  IdMap<uint64_t> indexes_;
+};
+
+class Decoder {
+ public:
+  Decoder(std::string_view bytes, Symbolizer& symbolizer) : reader_(bytes), symbolizer_(symbolizer) {}
+
+  template <class T>
+  void Get(T& value) {
+    if constexpr (std::is_same_v<T, const Frame*>) {
+      const uint64_t index = reader_.Varint();
+      if (index > frames_.size()) throw FormatError("a frame is not defined");
+      if (index == frames_.size()) frames_.push_back(symbolizer_.Keep(Take<Frame>()));
+      value = frames_[index];
+    } else if constexpr (WireStruct<T>) {
+      std::apply([this](auto&... field) { (this->Get(field), ...); }, value.Wire());
+    } else if constexpr (IsList<T>) {
+      for (uint64_t left = reader_.Varint(); left > 0; --left) Get(value.emplace_back());
+    } else if constexpr (IsArray<T>) {
+      for (auto& element : value) Get(element);
+    } else {
+      reader_.Get(value);
+    }
+  }
+
+  template <class T>
+  T Take() {
+    T value{};
+    Get(value);
+    return value;
+  }
+
+ private:
+  WireReader reader_;
+  Symbolizer& symbolizer_;
+  Frames frames_;
+};
+
+// File times do not survive a copy, so this goes by contents and sizes. Segments only ever grow.
+uint64_t Fingerprint(const ProcessFolder& folder) {
+  uint64_t hash = Mix(Mix(HashBytes(VRAMTRACE_VERSION), kResultVersion),
+                      HashBytes(ReadFile(folder.ProcessPath()).value_or("")));
+  for (const NumberedFile& segment : folder.Segments())
+    hash = Mix(Mix(hash, segment.number), FileSize(segment.path));
+  for (const NumberedFile& ring : folder.Rings()) {
+    RingHeader header{};
+    Descriptor(ring.path, O_RDONLY | O_NONBLOCK).ReadAt(0, &header, sizeof(header));
+    hash = Mix(Mix(hash, ring.number), header.head);
+  }
+  return hash;
+}
+
+void AppendSection(Section section, std::string_view bytes, FrameEncoder& encoder, std::string& file) {
+  for (bool last = false; !last; bytes.remove_prefix(std::min(bytes.size(), kPartBytes))) {
+    last = bytes.empty();
+    encoder.Append(static_cast<FrameType>(section), bytes.substr(0, kPartBytes), file);
+  }
+}
+
+std::optional<std::string> FindSection(std::string_view file, Section section) {
+  if (CheckFileHeader(file, kSummaryFile) != HeaderCheck::kGood) return std::nullopt;
+  const FrameScan scan = ScanFrames(file);
+  std::string bytes;
+  std::string part;
+  for (const StoredFrame& frame : scan.frames) {
+    if (frame.type != static_cast<FrameType>(section) || scan.damaged_bytes != 0) continue;
+    if (frame.raw_size == 0) return bytes;
+    frame.Decompress(part);
+    bytes += part;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> ReadSection(const ProcessFolder& folder, Section section) {
+  const std::string path = folder.SummaryPath();
+  std::string start(section == Section::kBrief ? std::min(FileSize(path), kBriefReadBytes) : 0, 0);
+  if (!start.empty() && Descriptor(path, O_RDONLY).ReadAt(0, start.data(), start.size())) {
+    if (auto bytes = FindSection(start, section)) return bytes;
+  }
+  return FindSection(ReadFile(path).value_or(""), section);
+}
+
+struct StoredSymbol {
+  uint64_t module = 0;
+  uint64_t offset = 0;
+  Frames frames;
+  auto Wire() { return std::tie(module, offset, frames); }
+};
+
+// Those of every retained segment, since a timeline or an export may want any of them.
+std::vector<StoredSymbol> ResolveEverything(const Recording& recording, Symbolizer& symbolizer) {
+  std::vector<StoredSymbol> symbols;
+  IdSet seen;
+  const auto resolve = [&](const Definitions& definitions) {
+    definitions.ForEach([&](RecordType, const auto& definition) {
+      if constexpr (std::is_same_v<decltype(definition), const Stack&>) {
+        for (const StackFrame& frame : definition.frames) {
+          const Module* module = definitions.FindModule(frame.module);
+          if (module == nullptr || !seen.insert(Mix(frame.module, frame.offset)).second ||
+              symbolizer.IsMissing(*module))
+            continue;
+          symbols.push_back({frame.module, frame.offset, symbolizer.Resolve(*module, frame.offset)});
+        }
+      }
+    });
+  };
+  resolve(recording.ledger->definitions());
+  const std::vector<NumberedFile> segments = recording.source.folder.Segments();
+  std::string records;
+  for (size_t i = 0; i + 1 < segments.size(); ++i) {
+    const SegmentFile segment(segments[i]);
+    Definitions definitions;
+    try {
+      for (const StoredFrame& frame : segment.scan.frames) {
+        frame.Decompress(records);
+        ForEachRecord(records,
+                      [&](RecordType type, std::string_view body) { definitions.Absorb(type, body); });
+      }
+    } catch (const FormatError&) {  // The result says so.
+    }
+    resolve(definitions);
+  }
+  return symbols;
+}
+
+void ReadStoredSymbols(const ProcessFolder& folder, Symbolizer& symbolizer) {
+  try {
+    const auto bytes = ReadSection(folder, Section::kSymbols);
+    if (!bytes) return;
+    for (StoredSymbol& symbol : Decoder(*bytes, symbolizer).Take<std::vector<StoredSymbol>>()) {
+      symbolizer.Remember(symbol.module, symbol.offset, std::move(symbol.frames));
+    }
+  } catch (const FormatError&) {  // The frames then show as module+offset.
+  }
+}
+
+void Shorten(ProcessResult& result) {
+  for (DeviceResult& device : result.devices) {
+    for (MemoryView* view : {&device.end, &device.peak})
+      view->holders.resize(std::min(view->holders.size(), kBriefHolders));
+  }
+  result.snapshots.clear();
+}
+
+}  // namespace
+
+void WriteSummary(const ProcessFolder& folder, Symbolizer& symbolizer) {
+  // Taken first, so that a process that writes on meanwhile leaves the summary stale and not wrong.
+  const uint64_t fingerprint = Fingerprint(folder);
+  const Recording recording = ReadRecording({folder, ""});
+  ProcessResult result = AnalyzeProcess(recording, symbolizer);
+  Encoder full;
+  Encoder brief;
+  Encoder symbols;
+  full.Put(fingerprint);
+  full.Put(result);
+  Shorten(result);
+  brief.Put(fingerprint);
+  brief.Put(result);
+  symbols.Put(ResolveEverything(recording, symbolizer));
+
+  std::string file(FileHeader::For(kSummaryFile).Bytes());
+  FrameEncoder encoder;
+  AppendSection(Section::kBrief, brief.bytes, encoder, file);
+  AppendSection(Section::kFull, full.bytes, encoder, file);
+  AppendSection(Section::kSymbols, symbols.bytes, encoder, file);
+  static const ProcessInfo self = IdentifyThisProcess();
+  const std::string unfinished = folder.SummaryPath() + '.' + self.host + '-' + std::to_string(self.pid);
+  int error = WriteFile(unfinished, file, O_CREAT | O_TRUNC);
+  if (error == 0 && std::rename(unfinished.c_str(), folder.SummaryPath().c_str()) != 0) error = errno;
+  if (error == 0) return;
+  unlink(unfinished.c_str());
+  throw TraceError(folder.SummaryPath() + ": " + ErrorText(error));
+}
+
+std::optional<ProcessResult> ReadSummary(const ProcessFolder& folder, Extent extent, Symbolizer& symbolizer) {
+  try {
+    const auto bytes = ReadSection(folder, extent == Extent::kBrief ? Section::kBrief : Section::kFull);
+    if (!bytes) return std::nullopt;
+    Decoder decoder(*bytes, symbolizer);
+    if (decoder.Take<uint64_t>() != Fingerprint(folder)) return std::nullopt;
+    auto result = decoder.Take<ProcessResult>();
+    // It may have died since, without a trace of that in its files.
+    if (result.status == Status::kRunning) return std::nullopt;
+    result.source = {folder, ""};
+    result.identity = IdentifyJob(result.info);
+    result.is_brief = extent == Extent::kBrief;
+    return result;
+  } catch (const FormatError&) {
+    return std::nullopt;
+  }
+}
+
+void OfferStoredSymbols(const ProcessFolder& folder, Symbolizer& symbolizer) {
+  symbolizer.AddFallback([folder, &symbolizer] { ReadStoredSymbols(folder, symbolizer); });
+}
+
+}  // namespace vramtrace
