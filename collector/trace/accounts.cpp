@@ -8,8 +8,6 @@ namespace {
 constexpr uint16_t kSiteFlags = flag::kRuntimeOnly | flag::kEstimated | flag::kDuringCapture |
                                 flag::kBorrowed | flag::kArena | flag::kUnbacked;
 constexpr size_t kMaxDeadSites = 8192;
-// A loop with no range and no free in it has only the clock to tell its passes apart.
-constexpr uint64_t kLongestPassUs = 20'000;
 
 uint64_t SiteId(int16_t device, Kind kind, uint16_t flags, uint64_t group, uint64_t library, uint64_t path) {
   const uint64_t traits = uint64_t{static_cast<uint16_t>(device)} << 32 | KindIndex(kind) << 16 | flags;
@@ -70,11 +68,16 @@ void Accounts::TrackPass(Site& site, const Event& origin, const Stack* stack, Th
     key = Mix(Mix(thread.id, thread.frees), origin.range);
     goes_by_clock = true;
   }
-  const bool is_step = key != site.pass_key || site.growth.passes == 0;
-  if (is_step || (goes_by_clock && origin.time_us >= site.growth.pass_us + kLongestPassUs)) {
-    site.pass_key = key;
-    site.growth.BeginPass(site.Amount(), {origin.time_us, Device(site.device).totals.allocations}, is_step);
-  }
+  const bool pacer_has_ended = site.growth.pacer != thread.id && !state_.threads.contains(site.growth.pacer);
+  site.growth.Add({site.Amount(),
+                   origin.size,
+                   {origin.time_us, Device(site.device).totals.allocations},
+                   origin.range,
+                   thread.id,
+                   key,
+                   goes_by_clock,
+                   pacer_has_ended},
+                  definitions_);
 }
 
 void Accounts::Open(Block& block, ThreadState& thread) {

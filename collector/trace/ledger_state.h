@@ -64,12 +64,11 @@ struct Site {
   uint64_t allocations = 0;
   uint64_t allocated_bytes = 0;
   uint64_t last_us = 0;
-  uint64_t pass_key = 0;
   Growth growth;
   std::array<PeakShare, kPeakKinds> shares{};
   auto Wire() {
     return std::tie(id, device, kind, flags, api, stack, path, thread, live_bytes, live_count, allocations,
-                    allocated_bytes, last_us, pass_key, growth, shares);
+                    allocated_bytes, last_us, growth, shares);
   }
 
   // What its growth is measured in: things with no size are counted.

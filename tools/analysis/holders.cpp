@@ -5,7 +5,6 @@
 namespace vramtrace {
 namespace {
 
-constexpr uint64_t kRisesOfALeak = 3;
 constexpr uint64_t kHourUs = 3'600'000'000;
 
 uint64_t Scaled(uint64_t value, uint64_t times, uint64_t over) {
@@ -21,6 +20,7 @@ void AddTrend(const Trend& part, Trend& sum) {
   sum.grown_count += part.grown_count;
   sum.bytes_per_step += part.bytes_per_step;
   sum.bytes_per_hour += part.bytes_per_hour;
+  sum.last_rise_us = std::max(sum.last_rise_us, part.last_rise_us);
   sum.steps = std::max(sum.steps, part.steps);
   sum.duration_us = std::max(sum.duration_us, part.duration_us);
 }
@@ -50,31 +50,17 @@ std::vector<Site> HolderBuilder::SitesAt(const DeviceState& device, PeakKind whi
 }
 
 Trend HolderBuilder::TrendOf(const Site& site, Moment now) const {
-  const Growth& growth = site.growth;
-  Trend trend;
-  if (growth.rises == 0 || site.Amount() < growth.floor_bytes / 2 || site.Amount() <= growth.base_bytes)
-    return trend;
-  const bool is_recent = growth.IsRecent(now, now.time_us - std::min(now.time_us, recording_.info.start_us));
-  // What the latest pass has added is one more rise if the loop has since gone on to another step.
-  const bool rose_again = site.Amount() > growth.floor_bytes && growth.rise_pass == growth.passes &&
-                          is_recent &&
-                          now.allocations - growth.rise.allocations >= growth.longest_gap.allocations;
-  if (is_recent && growth.rises + (rose_again ? 1 : 0) >= kRisesOfALeak) {
-    trend.verdict = Verdict::kGrowing;
-  } else if (!is_recent && (growth.rises >= 2 || site.live_count >= 3)) {
-    trend.verdict = Verdict::kPlateau;
-  } else {
-    return trend;
-  }
-  const uint64_t risen_bytes = growth.floor_bytes - growth.base_bytes;
-  const uint64_t passes = growth.rise_pass - growth.base_pass;
-  trend.grown_bytes = site.Amount() - growth.base_bytes;
-  trend.grown_count = Scaled(site.live_count, trend.grown_bytes, site.Amount());
-  trend.steps = growth.steps > kRisesOfALeak - 1 ? std::min(passes, growth.steps) : 0;
-  trend.duration_us = growth.rise.time_us - std::min(growth.rise.time_us, growth.base.time_us);
-  trend.bytes_per_step = Scaled(risen_bytes, 1, trend.steps);
-  trend.bytes_per_hour = Scaled(risen_bytes, kHourUs, trend.duration_us);
-  return trend;
+  const uint64_t run_us = now.time_us - std::min(now.time_us, recording_.info.start_us);
+  const GrowthShape shape = site.growth.Judge(site.Amount(), site.live_count, now, run_us);
+  if (shape.form == GrowthShape::kFlat) return {};
+  return {.verdict = shape.form == GrowthShape::kRising ? Verdict::kGrowing : Verdict::kPlateau,
+          .grown_bytes = shape.grown,
+          .grown_count = Scaled(site.live_count, shape.grown, site.Amount()),
+          .steps = shape.steps,
+          .duration_us = shape.duration_us,
+          .bytes_per_step = Scaled(shape.risen, 1, shape.steps),
+          .bytes_per_hour = Scaled(shape.risen, kHourUs, shape.duration_us),
+          .last_rise_us = recording_.WallUs(shape.last_rise_us)};
 }
 
 std::string HolderBuilder::LibraryOf(uint64_t id) const {

@@ -49,8 +49,10 @@ struct Trend {
   uint64_t duration_us = 0;
   uint64_t bytes_per_step = 0;
   uint64_t bytes_per_hour = 0;
+  uint64_t last_rise_us = 0;
   auto Wire() {
-    return std::tie(verdict, grown_bytes, grown_count, steps, duration_us, bytes_per_step, bytes_per_hour);
+    return std::tie(verdict, grown_bytes, grown_count, steps, duration_us, bytes_per_step, bytes_per_hour,
+                    last_rise_us);
   }
 };
 

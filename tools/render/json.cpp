@@ -59,6 +59,7 @@ void WriteHolderFields(JsonWriter& json, const Holder& holder) {
       json.Field("steps", Known(trend.steps));
       json.Field("per_step", Known(trend.bytes_per_step));
       json.Field("per_hour", Known(trend.bytes_per_hour));
+      json.Field("last_rise_time_us", Known(trend.last_rise_us));
     });
   }
   WriteStack(json.Key("stack"), holder.stack);

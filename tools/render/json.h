@@ -8,7 +8,9 @@ namespace vramtrace {
 
 inline constexpr int kJsonSchema = 1;
 
-void WriteReportJson(const JobResult& job, std::ostream& out);
+// `more` adds keys to the document.
+void WriteReportJson(const JobResult& job, std::ostream& out,
+                     const std::function<void(JsonWriter&)>& more = {});
 void WriteOomJson(const JobResult& job, std::ostream& out);
 void WriteTimelineJson(const Timeline& timeline, const JobResult& job, std::ostream& out);
 

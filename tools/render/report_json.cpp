@@ -132,8 +132,11 @@ void WriteReportFields(JsonWriter& json, const JobResult& job) {
   });
 }
 
-void WriteReportJson(const JobResult& job, std::ostream& out) {
-  WriteDocument(job, out, [&](JsonWriter& json) { WriteReportFields(json, job); });
+void WriteReportJson(const JobResult& job, std::ostream& out, const std::function<void(JsonWriter&)>& more) {
+  WriteDocument(job, out, [&](JsonWriter& json) {
+    if (more) more(json);
+    WriteReportFields(json, job);
+  });
 }
 
 }  // namespace vramtrace
