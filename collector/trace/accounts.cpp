@@ -83,6 +83,14 @@ void Accounts::TrackPass(Site& site, const Event& origin, const Stack* stack, Th
 void Accounts::Open(Block& block, ThreadState& thread) {
   const Event& origin = block.origin;
   const Stack* stack = definitions_.FindStack(origin.stack);
+  const bool for_cache =
+      stack != nullptr && stack->from_framework && TraitsOf(origin.kind).level == Level::kPhysical;
+  // An expandable segment takes many pages before any tensor lies in them, and none ever does if it then
+  // fails.
+  if (for_cache && origin.kind == Kind::kVmm &&
+      Device(AccountOf(origin)).totals.Of(Kind::kTensor).allocations != 0) {
+    block.origin.flags |= flag::kArena;
+  }
   Site& site = SiteFor(origin, stack);
   block.site = site.id;
   TrackPass(site, origin, stack, thread);
@@ -96,8 +104,7 @@ void Accounts::Open(Block& block, ThreadState& thread) {
   KindTotals& kind = totals.kinds[KindIndex(origin.kind)];
   ++kind.allocations;
   kind.allocated_bytes += origin.size;
-  arena_expected_ =
-      stack != nullptr && stack->from_framework && TraitsOf(origin.kind).level == Level::kPhysical;
+  arena_expected_ = for_cache && (origin.flags & flag::kArena) == 0;
   Charge(site, origin, +1);
 }
 

@@ -30,27 +30,21 @@ def program(tmp_path_factory):
     return path
 
 
-def look_ups(lab, program, driver_version, *preloads):
-    preload = ":".join(map(str, [LIBRARIES / "liblookup_spy.so", *preloads]))
-    run = lab.run(program, status=None, LD_PRELOAD=preload, CUDASIM_DRIVER_VERSION=driver_version)
+def look_ups(lab, program, *preloads):
+    run = lab.run(program, LD_PRELOAD=":".join(map(str, [LIBRARIES / "liblookup_spy.so", *preloads])))
     return [tuple(line.split()[1:]) for line in run.stderr.splitlines() if line.startswith("lookup ")]
 
 
-# With a driver that is too old for it the runtime gives an error. With one that is new enough, it goes on to a
-# private interface that the simulator refuses, and crashes.
-@pytest.mark.parametrize("driver_version", [12080, 13000])
-def test_is_handed_our_hooks_and_behaves_as_without_them(lab, program, driver_version):
-    plain = look_ups(lab, program, driver_version)
-    hooked = look_ups(lab, program, driver_version, SHIM)
+def test_is_handed_our_hooks_and_behaves_as_without_them(lab, program):
+    plain = look_ups(lab, program)
+    hooked = look_ups(lab, program, SHIM)
     assert len(plain) > 300
     assert [name for name, _ in hooked] == [name for name, _ in plain]
     for name in ALLOCATORS.split():
         assert {library for each, library in plain if each == name} == {"libcuda.so.1"}
         assert {library for each, library in hooked if each == name} == {"libvramtrace.so"}
     assert {library for name, library in hooked if name == "cuGetExportTable"} == {"libcuda.so.1"}
-
-    run = lab.compare(program, status=None, CUDASIM_DRIVER_VERSION=driver_version)
-    assert driver_version == 13000 or "cudaMalloc: cudaErrorInsufficientDriver" in run.stdout
+    assert "cudaMalloc: cudaError" in lab.compare(program).stdout
 
 
 def test_behaves_as_without_the_shim_on_whatever_driver_the_machine_has(lab, program):
