@@ -1,12 +1,13 @@
 """The three ways to record, and what the tool says to wrong usage."""
 
 import os
+import re
 import signal
 import stat
 import subprocess
 
 import pytest
-from harness import BUILD, PROGRAMS, TOOL, MiB, read_json, vramtrace
+from harness import BUILD, PROGRAMS, ROOT, TOOL, MiB, read_json, vramtrace
 
 WORKLOAD = [PROGRAMS / "ranges", "freed_elsewhere"]
 
@@ -125,3 +126,14 @@ def test_a_missing_empty_or_foreign_path_gets_one_line(tmp_path, command):
 )
 def test_wrong_usage_gets_one_line(arguments):
     assert len(vramtrace(*arguments, status=2).stderr.splitlines()) == 1
+
+
+def test_the_manual_lists_every_setting_as_help_does():
+    text = " ".join(vramtrace("run", "--help").stdout.split())
+    settings = re.findall(r"\(VRAMTRACE_(\w+)(?:, default (\S+?))?\)", text)
+    rows = re.findall(
+        r"^\| `([A-Z_]+)` \| (.+) \| (?:`(.+)`|none) \|$", (ROOT / "docs/commands.md").read_text(), re.M
+    )
+    assert len(settings) > 20
+    assert [(name, default) for name, _, default in rows] == settings
+    assert [meaning for _, meaning, _ in rows if meaning not in text] == []

@@ -123,7 +123,7 @@ class SeriesReader : public ReplayObserver {
     series.stride *= 2;
   }
 
-  void MoveTo(const ProcessResult& process, std::vector<SampleSeries>& result) {
+  void MoveTo(const ProcessResult& process, std::vector<MetricSeries>& result) {
     for (auto& [key, series] : all_)
       result.push_back({&process, key.first, key.second, std::move(series.points)});
   }
@@ -168,35 +168,14 @@ Overview OverviewOf(const JobResult& job) {
   return overview;
 }
 
-std::vector<SampleSeries> ReadSampleSeries(const JobResult& job) {
-  std::vector<SampleSeries> series;
+std::vector<MetricSeries> ReadMetricSeries(const JobResult& job) {
+  std::vector<MetricSeries> series;
   for (const ProcessResult& process : job.processes) {
     SeriesReader reader;
     ReadRecording(process.source, &reader);
     reader.MoveTo(process, series);
   }
   return series;
-}
-
-std::string_view MetricName(uint64_t metric) {
-  constexpr std::pair<Metric, std::string_view> kNames[] = {
-      {Metric::kUsedBytes, "used_bytes"},
-      {Metric::kFreeBytes, "free_bytes"},
-      {Metric::kTotalBytes, "total_bytes"},
-      {Metric::kOwnBytes, "own_bytes"},
-      {Metric::kProcessBytes, "process_bytes"},
-      {Metric::kGpuUtilization, "gpu_utilization"},
-      {Metric::kMemoryUtilization, "memory_utilization"},
-      {Metric::kPowerMilliwatts, "power_milliwatts"},
-      {Metric::kEnergyMillijoules, "energy_millijoules"},
-      {Metric::kTemperatureCelsius, "temperature_celsius"},
-      {Metric::kHostResidentBytes, "host_resident_bytes"},
-      {Metric::kCgroupLimitBytes, "cgroup_limit_bytes"},
-      {Metric::kCgroupUsedBytes, "cgroup_used_bytes"}};
-  for (const auto& [known, name] : kNames) {
-    if (static_cast<uint64_t>(known) == metric) return name;
-  }
-  return {};
 }
 
 }  // namespace vramtrace

@@ -8,7 +8,7 @@ namespace vramtrace {
 Overview OverviewOf(const JobResult& job);
 
 // One metric over time. A long one is thinned to the highest sample of each stretch.
-struct SampleSeries {
+struct MetricSeries {
   const ProcessResult* process = nullptr;
   int16_t device = kNoDevice;
   uint64_t metric = 0;
@@ -16,9 +16,6 @@ struct SampleSeries {
 };
 
 // As far back as the segments reach.
-std::vector<SampleSeries> ReadSampleSeries(const JobResult& job);
-
-// Empty for a metric of a later version.
-std::string_view MetricName(uint64_t metric);
+std::vector<MetricSeries> ReadMetricSeries(const JobResult& job);
 
 }  // namespace vramtrace

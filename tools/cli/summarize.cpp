@@ -108,7 +108,7 @@ void WriteSummaryFile(const std::vector<ProcessSource>& sources, const std::stri
   Symbolizer symbolizer;
   const JobResult job = AnalyzeJob(sources, symbolizer);
   OutputFile file(path, true);
-  WriteSummaryJson(job, ReadSampleSeries(job), file.stream());
+  WriteSummaryJson(job, ReadMetricSeries(job), file.stream());
   file.Commit();
 }
 

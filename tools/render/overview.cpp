@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "tools/analysis/phrases.h"
+#include "tools/analysis/rows.h"
 #include "tools/render/json.h"
 #include "tools/render/text.h"
 
@@ -203,10 +204,10 @@ void WriteSamplesJson(JsonWriter& json, const std::vector<SampleTotals>& samples
   });
 }
 
-void WriteSummaryJson(const JobResult& job, const std::vector<SampleSeries>& series, std::ostream& out) {
+void WriteSummaryJson(const JobResult& job, const std::vector<MetricSeries>& series, std::ostream& out) {
   WriteDocument(job, out, [&](JsonWriter& json) {
     WriteReportFields(json, job);
-    json.Key("series").Array(series, [&](const SampleSeries& each) {
+    json.Key("series").Array(series, [&](const MetricSeries& each) {
       json.Object([&] {
         WriteProcessFields(json, *each.process);
         json.Field("device", each.device != kNoDevice ? std::optional(each.device) : std::nullopt);

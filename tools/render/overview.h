@@ -14,6 +14,6 @@ void WriteOverviewJson(JsonWriter& json, const Overview& overview);
 void WriteNoticeFields(JsonWriter& json, const ProcessResult& process);
 void WriteSamplesJson(JsonWriter& json, const std::vector<SampleTotals>& samples);
 // What `run --summary` writes.
-void WriteSummaryJson(const JobResult& job, const std::vector<SampleSeries>& series, std::ostream& out);
+void WriteSummaryJson(const JobResult& job, const std::vector<MetricSeries>& series, std::ostream& out);
 
 }  // namespace vramtrace

@@ -11,10 +11,16 @@ constexpr std::string_view kEllipsis = "...";
 constexpr size_t kGap = 2;
 constexpr size_t kNarrowestShrunk = 12;
 
-// East Asian scripts and emoji take two columns. The locale may not know, so this goes by the first bytes.
+// East Asian scripts and emoji take two columns. The locale may not know, so this goes by their blocks, and
+// errs wide.
 size_t ColumnsOfFirst(std::string_view text) {
-  const auto first = static_cast<uint8_t>(text[0]);
-  return first >= 0xf0 || (first >= 0xe3 && first <= 0xed) || first == 0xef ? 2 : 1;
+  constexpr std::pair<uint32_t, uint32_t> kWide[] = {
+      {0x1100, 0x117f}, {0x2300, 0x23ff}, {0x25fd, 0x27bf}, {0x2b00, 0xd7ff}, {0xf900, 0xffff}};
+  const size_t length = CharacterLength(text);
+  if (length != 3) return length == 4 ? 2 : 1;
+  const uint32_t code = (text[0] & 0xf) << 12 | (text[1] & 0x3f) << 6 | (text[2] & 0x3f);
+  const auto holds = [&](const auto& block) { return code >= block.first && code <= block.second; };
+  return std::any_of(std::begin(kWide), std::end(kWide), holds) ? 2 : 1;
 }
 
 size_t BytesThatFit(std::string_view text, size_t columns) {
