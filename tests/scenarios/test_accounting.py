@@ -1,4 +1,4 @@
-"""Accounting that needs settings, several runs or a look at the report; test_every_scenario.py has the rest."""
+"""Accounting that needs settings or a closer look; test_every_scenario.py has the rest."""
 
 import re
 from pathlib import Path
@@ -58,9 +58,9 @@ def test_every_hook_is_exercised(lab):
         lab.run(f"graph_memory{form}", "full_device", shim=False, **EVERYTHING_COSTS)
         for form in ("", "_ptsz")
     ]
+    runs.append(lab.run("loader_host", "future_variant", shim=False, CUDASIM_FUTURE_VARIANT=1))
     called = {name for run in runs for ledger in run.ledgers() for name in ledger["calls"]}
-    # The tests of the interception routes cover the older look-up function.
-    assert HOOKED - called <= {"cuGetProcAddress"}
+    assert HOOKED - called == set()
 
 
 @pytest.mark.parametrize("program", ["graph_memory", "graph_memory_ptsz"])

@@ -2,7 +2,6 @@
 
 import subprocess
 
-import pytest
 from harness import LIBRARIES, ROOT, SIM, MiB, finding_kinds
 
 AUDITED = {"VRAMTRACE_CUPTI": 1, "LD_LIBRARY_PATH": f"{SIM}:{SIM}/cupti:{LIBRARIES}"}

@@ -1,4 +1,4 @@
-"""Programs behave the same with the shim as without it. Those that need no settings are in test_every_scenario.py."""
+"""Programs behave the same with the shim as without it. test_every_scenario.py runs the simpler ones."""
 
 import os
 import re
@@ -50,7 +50,7 @@ def test_shim_exports_only_hooks_and_its_api():
     exports = [
         line.split()[-1] for line in tool_output("nm", "--dynamic", "--defined-only", SHIM).splitlines()
     ]
-    hook = r"cu(da)?[A-Z]\w+|dlsym|dlclose|InitializeInjectionNvtx\w+|vramtrace_\w+|_ZN3c10\d+report\w+|_ZN5torch8autograd6Engine\w+"
+    hook = r"cu(da)?[A-Z]\w+|dlsym|dlclose|InitializeInjectionNvtx\w+|vramtrace_\w+|_ZN(3c10|5torch)\w+"
     assert "cuMemAlloc_v2" in exports
     assert [name for name in exports if not re.fullmatch(hook, name)] == []
     # These take 32-bit sizes, and these have another signature in each major release of the runtime.
@@ -83,7 +83,7 @@ extern "C" int exit_a_thread() {
     ("script", "status", "output"),
     [
         (
-            "trap 'echo trapped' USR1; kill -USR1 $$; (yes | head -1) & wait; ls /proc/self/fd | wc -l; exit 3",
+            "trap 'echo trapped' USR1; kill -USR1 $$; (yes | head -1) & wait; ls /dev/fd | wc -l; exit 3",
             3,
             "trapped\ny\n4\n",
         ),

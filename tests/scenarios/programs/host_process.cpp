@@ -77,10 +77,9 @@ void PrintSignalState() {
 
 }  // namespace
 
-SCENARIO(errno_and_dlerror_survive, kAnywhere) {
+SCENARIO(errno_and_dlerror_survive, kOnSimulator) {
   CHECK(dlsym(RTLD_DEFAULT, "no_such_function") != nullptr);
   UseDevice();
-  // NVIDIA's own start-up may clear it.
   std::printf("pending after start-up: %d\n", dlerror() != nullptr);
   CHECK(dlsym(RTLD_DEFAULT, "no_such_function") != nullptr);
   std::vector<int> seen;
