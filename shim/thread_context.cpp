@@ -57,7 +57,6 @@ void ThreadContext::Rename(std::string_view name) {
 void ThreadContext::DefineName() {
   char name[17]{};
   prctl(PR_GET_NAME, name);
-  is_autograd_worker_ = std::string_view(name).starts_with("pt_autograd");
   scratch.clear();
   WireWriter(scratch).Record(RecordType::kThread, ThreadInfo{id_, given_name_.empty() ? name : given_name_});
   producer_->Define(scratch, kThreadPin, id_);
@@ -70,7 +69,7 @@ void ThreadContext::Publish(Event& event) {
 }
 
 void ThreadContext::Record(Event& event, Detail detail) {
-  const Loan* loan = is_autograd_worker_ ? borrower_.Current(session_->lenders) : nullptr;
+  const Loan* loan = is_backward_worker ? borrower_.Current(session_->lenders) : nullptr;
   if (detail != Detail::kBare) event.range = ranges.Announce(loan != nullptr ? loan->range : 0);
   if (detail == Detail::kRangeAndStack && !session_->paused.load(std::memory_order_relaxed)) {
     event.stack = stack_taker_->Take(loan != nullptr ? loan->frames.get() : nullptr);

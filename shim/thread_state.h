@@ -24,7 +24,6 @@ class ThreadContext {
   Session& session() const { return *session_; }
   StackTaker& stack_taker() const { return *stack_taker_; }
   uint32_t id() const { return id_; }
-  bool is_autograd_worker() const { return is_autograd_worker_; }
 
   RangeStack ranges{*this};
   std::string scratch;
@@ -41,7 +40,6 @@ class ThreadContext {
   StackTaker* stack_taker_ = nullptr;
   uint32_t id_ = 0;
   std::string given_name_;
-  bool is_autograd_worker_ = false;
   Borrower borrower_;
 };
 

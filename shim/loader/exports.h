@@ -17,7 +17,9 @@
       ".cfi_startproc\n" VRAMTRACE_ENTRY_MARK body ".cfi_endproc\n.size " name ", . - " name \
       "\n.popsection\n")
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 // A jump, so that `function` sees its true caller's return address.
 #define VRAMTRACE_EXPORT(name, variable, function)                                              \
   extern "C" [[gnu::used, gnu::visibility("hidden")]] constinit const auto variable = function; \
   VRAMTRACE_ASM_FUNCTION(name, VRAMTRACE_JUMP_THROUGH(#variable))
+// NOLINTEND(bugprone-macro-parentheses)
