@@ -79,7 +79,7 @@ def test_graph_executables_that_are_never_destroyed(node, nvml):
 
 def test_a_raised_stack_limit(node):
     # 16 KiB for each of 270,336 resident threads.
-    node.run("device:0 stack_size:16384 weights:74 fail:3", CUDASIM_CONTEXT_BYTES=16384 * 270336)
+    node.run("device:0 stack_size:16384 weights:74 fail:3")
     oom = node.oom()
     assert oom["cause"] == "untracked"
     assert site("limit") in oom["advice"][0]
@@ -117,11 +117,15 @@ def test_a_wake_that_fails_because_another_process_moved_in(node):
 
 @pytest.mark.parametrize("owner_frees", [True, False])
 def test_imports_that_are_never_closed(node, owner_frees):
+    node.settings["CUDASIM_NVML_FAIL"] = "init"
     owner, importer = node.start("device:0"), node.start("device:0")
     for _ in range(20):
         node.tell(owner, "weights:1 export:handle")
         node.tell(importer, "open_export:handle")
         node.tell(owner, "free" if owner_frees else "")
+    if owner_frees:
+        # The simulator frees such memory, so this stands in for a driver that keeps it for the importer.
+        node.start("device:0 weights:20", shim=False)
     node.tell(owner, "fail:70")
     oom = node.oom()
     if owner_frees:

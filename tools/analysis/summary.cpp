@@ -185,8 +185,8 @@ void ReadStoredSymbols(const ProcessFolder& folder, Symbolizer& symbolizer) {
   try {
     const auto bytes = ReadSection(folder, Section::kSymbols);
     if (!bytes) return;
-    for (StoredSymbol& symbol : Decoder(*bytes, symbolizer).Take<std::vector<StoredSymbol>>()) {
-      symbolizer.Remember(symbol.module, symbol.offset, std::move(symbol.frames));
+    for (const StoredSymbol& symbol : Decoder(*bytes, symbolizer).Take<std::vector<StoredSymbol>>()) {
+      symbolizer.Remember(symbol.module, symbol.offset, symbol.frames);
     }
   } catch (const FormatError&) {  // The frames then show as module+offset.
   }

@@ -64,9 +64,9 @@ const Frames& Symbolizer::Resolve(const Module& module, uint64_t offset) {
   return entry->second;
 }
 
-void Symbolizer::Remember(uint64_t module, uint64_t offset, Frames frames) {
+void Symbolizer::Remember(uint64_t module, uint64_t offset, const Frames& frames) {
   remembered_modules_.insert(module);
-  addresses_.try_emplace({module, offset}, std::move(frames));
+  addresses_.try_emplace({module, offset}, frames);
 }
 
 const Frames& Symbolizer::Resolve(const Definitions& definitions, uint64_t id) {

@@ -28,7 +28,7 @@ class Symbolizer {
   const Frames& Resolve(const Module& module, uint64_t offset);
 
   // Takes an earlier answer for a module and offset, as from a machine that had the binary.
-  void Remember(uint64_t module, uint64_t offset, Frames frames);
+  void Remember(uint64_t module, uint64_t offset, const Frames& frames);
   // `load` calls Remember. It runs only once a module turns out to be missing.
   void AddFallback(std::function<void()> load) { fallbacks_.push_back(std::move(load)); }
   const Frame* Keep(Frame frame) { return &frames_.emplace_back(std::move(frame)); }
