@@ -13,7 +13,7 @@
 namespace vramtrace {
 namespace {
 
-constexpr uint64_t kIdleWaitUs = 3'600'000'000;
+constexpr uint64_t kWaitForJobUs = 3'600'000'000;
 
 // Where the kernel allows neither way, descriptors stay shared, and each is open only for one job.
 [[maybe_unused]] void TakeOwnDescriptorTable() {
@@ -77,7 +77,7 @@ void IoWorker::Run() {
     }
     if (!job) {
       if (stopping_) return;
-      submitted_.Wait(seen, kIdleWaitUs);
+      submitted_.Wait(seen, kWaitForJobUs);
       continue;
     }
     busy_since_us_ = NowUs();

@@ -12,8 +12,8 @@
 namespace vramtrace {
 namespace {
 
-constexpr uint64_t kFirstRetryUs = 200'000;
-constexpr uint64_t kLongestRetryUs = 5'000'000;
+constexpr uint64_t kFirstWriteRetryUs = 200'000;
+constexpr uint64_t kLongestWriteRetryUs = 5'000'000;
 constexpr uint64_t kBytesPerEventAtWorst = 24;
 constexpr size_t kMinBatch = 64;
 constexpr size_t kMaxBatch = 16'384;
@@ -68,7 +68,7 @@ void SegmentWriter::Failed(int error) {
   needs_checkpoint_ = true;
   // The first try comes at once: a new segment cures a file that is too large or has gone.
   retry_at_us_ = NowUs() + retry_delay_us_;
-  retry_delay_us_ = std::clamp(retry_delay_us_ * 2, kFirstRetryUs, kLongestRetryUs);
+  retry_delay_us_ = std::clamp(retry_delay_us_ * 2, kFirstWriteRetryUs, kLongestWriteRetryUs);
 }
 
 bool SegmentWriter::MayRetry() const { return NowUs() >= retry_at_us_; }

@@ -9,12 +9,12 @@ namespace vramtrace {
 namespace {
 
 // A job's folder may hold a trace folder per node or per attempt.
-constexpr int kMaxDepth = 3;
+constexpr int kMaxFolderDepth = 3;
 
 void Search(const std::string& path, int depth, std::vector<ProcessSource>& found) {
   const ProcessFolder folder(path);
   if (FileSize(folder.ProcessPath()) != 0 || !folder.Segments().empty()) return found.push_back({folder, ""});
-  if (depth == kMaxDepth) return;
+  if (depth == kMaxFolderDepth) return;
   for (const std::string& name : ListDirectory(path)) {
     const std::string child = (path + '/').append(name);
     if (IsDirectory(child)) Search(child, depth + 1, found);
