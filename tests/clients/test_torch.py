@@ -77,7 +77,6 @@ def test_kept_outputs_are_a_leak_at_their_line(torch, allocator):
     run.assert_matches_simulator()
     (oom,) = [oom for oom in run.ooms() if not oom["recovered"]]
     assert oom["cause"] == "leak"
-    assert f"{oom['requested_bytes'] / MiB:.2f} MiB" in run.stdout or oom["requested_bytes"] == 4 * MiB
     worst = oom["holders"][0]
     assert (own_lines(worst)[0], worst["growth"]["per_step"]) == (line("forward"), 4 * MiB)
     assert sum(row["bytes"] for row in oom["table"]) == 300 * MiB

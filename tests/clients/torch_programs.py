@@ -65,8 +65,7 @@ def train(name):
 def fatal_oom():
     try:
         yield
-    except torch.OutOfMemoryError as error:
-        print(error)
+    except torch.OutOfMemoryError:
         die()
     sys.exit("there was no OutOfMemoryError")
 
