@@ -116,7 +116,8 @@ def walk(lab, seed, steps):
         CUDASIM_CAPACITY="2G",
         CUDASIM_PINNED_CAPACITY="1G",
         VRAMTRACE_SEGMENT_SIZE="64K",
-        VRAMTRACE_MAX_SIZE="256K",
+        VRAMTRACE_MAX_SIZE="128K",
+        VRAMTRACE_OOM_COUNT=0,
         **awkward,
     )
 
@@ -146,8 +147,5 @@ def test_long_random_walk_matches_across_checkpoints(lab, seed):
     run = walk(lab, 1000 + seed, 60_000)
     assert_walk_matches(run)
     process = run.process()
-    assert process["rotations"] >= 2
+    assert process["pruned_bytes"] > 0  # So the reader started from a checkpoint.
     assert all(device["failures"] and device["graph"] for device in process["devices"])
-    # The newest segment alone has only its checkpoint to go by.
-    run.trace = max(run.trace.glob("*/segment-*"))
-    assert_walk_matches(run)
