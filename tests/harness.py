@@ -33,10 +33,12 @@ FOREIGN = (
 
 
 def clean_environment():
+    # Without cached bytecode, each import of PyTorch takes seconds longer.
+    dropped = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "PYTHONDONTWRITEBYTECODE")
     return {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(FOREIGN) and name not in ("RANK", "LOCAL_RANK", "WORLD_SIZE")
+        if not name.startswith(FOREIGN) and name not in dropped
     }
 
 

@@ -1,6 +1,7 @@
 """PyTorch from PyPI, unmodified, on the simulator."""
 
 import json
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -84,6 +85,11 @@ def test_kept_outputs_are_a_leak_at_their_line(torch, allocator):
     text = vramtrace("oom", run.trace).stdout
     assert f"Cause: a leak. torch_programs.py:{line('forward')} train_step" in text
     assert "+4 MiB per step" in text
+    # The optimizer's two moments come from two of its lines, and from one of ours.
+    assert (
+        re.search(rf"16 +tensors +step # +torch_programs.py:{line('optimizer')} ", text)
+        or allocator == "async"
+    )
     assert "module.py" not in text and "libtorch" not in text
     everything = vramtrace("oom", run.trace, "--all-frames").stdout
     assert "module.py" in everything and "libtorch" in everything

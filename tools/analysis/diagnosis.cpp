@@ -126,35 +126,38 @@ class Writer {
     }
   }
 
-  std::vector<const Holder*> Leaks() const {
-    std::vector<const Holder*> leaks;
-    for (const Holder& holder : oom_.memory.holders) {
-      if (IsLeaking(holder, oom_)) leaks.push_back(&holder);
-    }
-    std::stable_sort(leaks.begin(), leaks.end(), [](const Holder* a, const Holder* b) {
-      return a->trend.grown_bytes > b->trend.grown_bytes;
+  std::vector<Holder> Leaks() const {
+    std::vector<Holder> leaks;
+    std::copy_if(oom_.memory.holders.begin(), oom_.memory.holders.end(), std::back_inserter(leaks),
+                 [&](const Holder& holder) { return IsLeaking(holder, oom_); });
+    leaks = JoinAlike(leaks);
+    std::stable_sort(leaks.begin(), leaks.end(), [](const Holder& a, const Holder& b) {
+      return a.trend.grown_bytes > b.trend.grown_bytes;
     });
     return leaks;
   }
 
   void Leak() {
-    const std::vector<const Holder*> leaks = Leaks();
-    const Holder& worst = *leaks.front();
-    oom_.explanation = "a leak. " + SiteOf(worst.stack) + " held " + FormatBytes(worst.bytes) + " in " +
+    const std::vector<Holder> leaks = Leaks();
+    const std::vector<std::string> sites =
+        SiteLabels(std::span(leaks).first(std::min(leaks.size(), kMaxNamedSites)));
+    const Holder& worst = leaks.front();
+    oom_.explanation = "a leak. " + sites[0] + " held " + FormatBytes(worst.bytes) + " in " +
                        Counted(worst.count, NounFor(worst.kind)) + " and grew by " +
                        DescribeRate(worst.trend) + ".";
     if (leaks.size() > 1) {
       oom_.remarks.push_back(Counted(leaks.size(), "site") + " were growing, by " +
                              FormatBytes(evidence_.leaked) + " in all.");
     }
-    for (size_t i = 0; i < std::min(leaks.size(), kMaxNamedSites); ++i) {
-      const std::string site = SiteOf(leaks[i]->stack);
-      if (i != 0 && site == SiteOf(worst.stack)) continue;
-      Try(has_torch_ ? "Stop keeping the tensors made at " + site +
-                           " from step to step: store .item() or .detach().cpu() instead."
-                     : "Free what " + site + " allocates: " + FormatCount(leaks[i]->count) + " of its " +
-                           Counted(leaks[i]->allocations, "block") +
-                           (leaks[i]->count == 1 ? " was" : " were") + " never freed.");
+    for (size_t i = 0; i < sites.size(); ++i) {
+      const Holder& leak = leaks[i];
+      if (i != 0 && sites[i] == sites[0]) continue;
+      Try(leak.kind == Kind::kTensor || leak.library.starts_with("libc10")
+              ? "Stop keeping the tensors made at " + sites[i] +
+                    " from step to step: store .item() or .detach().cpu() instead."
+              : "Free what " + sites[i] + " allocates: " + FormatCount(leak.count) + " of its " +
+                    Counted(leak.allocations, "block") + (leak.count == 1 ? " was" : " were") +
+                    " never freed.");
     }
   }
 
@@ -212,7 +215,7 @@ class Writer {
       Try("Raise or unset VRAMTRACE_LIMIT, or hold less: a GPU of that size would fail here too.");
     }
     if (evidence_.leaked >= evidence_.request && evidence_.leaked != 0) {
-      const Holder& worst = *Leaks().front();
+      const Holder worst = Leaks().front();
       oom_.remarks.push_back(SiteOf(worst.stack) + " was growing by " + DescribeRate(worst.trend) + ".");
     }
   }

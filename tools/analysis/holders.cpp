@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "collector/units.h"
+
 namespace vramtrace {
 namespace {
 
@@ -26,6 +28,55 @@ void AddTrend(const Trend& part, Trend& sum) {
 }
 
 }  // namespace
+
+std::vector<Holder> JoinAlike(const std::vector<Holder>& holders) {
+  std::vector<Holder> joined;
+  std::map<std::tuple<Level, std::vector<std::string>, std::string>, size_t> indexes;
+  for (const Holder& holder : holders) {
+    std::string own_stack;
+    for (const Frame* frame : OwnFrames(holder.stack)) own_stack += frame->file + Describe(*frame) + '\n';
+    const auto [entry, is_new] = indexes.try_emplace(
+        {TraitsOf(holder.kind).level, holder.range_path, std::move(own_stack)}, joined.size());
+    if (is_new) {
+      joined.push_back(holder);
+      continue;
+    }
+    Holder& sum = joined[entry->second];
+    sum.bytes += holder.bytes;
+    sum.count += holder.count;
+    sum.allocations += holder.allocations;
+    AddTrend(holder.trend, sum.trend);
+  }
+  std::stable_sort(joined.begin(), joined.end(),
+                   [](const Holder& a, const Holder& b) { return a.bytes > b.bytes; });
+  return joined;
+}
+
+std::vector<std::string> SiteLabels(std::span<const Holder> holders) {
+  std::vector<std::string> labels;
+  std::vector<std::vector<std::string>> callers;  // Each holder's own frames, from its site outward.
+  for (const Holder& holder : holders) {
+    labels.push_back(SiteOf(holder.stack));
+    std::vector<std::string>& frames = callers.emplace_back();
+    for (const Frame* frame : OwnFrames(holder.stack)) {
+      if (!frames.empty() || Describe(*frame) == labels.back()) frames.push_back(Describe(*frame));
+    }
+  }
+  for (size_t i = 0; i < labels.size(); ++i) {
+    const std::vector<std::string>& own = callers[i];
+    size_t telling =
+        Lowercase(labels[i].substr(labels[i].find(' ') + 1)).find("alloc") != std::string::npos ? 1 : 0;
+    for (size_t other = 0; other < labels.size(); ++other) {
+      if (holders[other].range_path != holders[i].range_path || callers[other] == own) continue;
+      const auto differs =
+          std::mismatch(own.begin(), own.end(), callers[other].begin(), callers[other].end()).first;
+      telling = std::max<size_t>(telling, differs - own.begin());
+    }
+    if (telling != 0 && telling < own.size())
+      labels[i] = own[0].substr(0, own[0].find(' ')) + " < " + own[telling];
+  }
+  return labels;
+}
 
 std::string ShortLibraryName(std::string_view file_name) {
   return std::string(file_name.substr(0, std::min(file_name.find(".so"), file_name.find(".cpython-"))));

@@ -39,6 +39,12 @@ class HolderBuilder {
   Symbolizer& symbolizer_;
 };
 
+// Joins the holders that differ only in frames that reports fold away. Largest first.
+std::vector<Holder> JoinAlike(const std::vector<Holder>& holders);
+
+// Each holder's site, followed by its caller where the site is an allocator's wrapper or is not its alone.
+std::vector<std::string> SiteLabels(std::span<const Holder> holders);
+
 // "libnccl.so.2" gives "libnccl".
 std::string ShortLibraryName(std::string_view file_name);
 

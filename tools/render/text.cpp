@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ctime>
 
+#include "tools/analysis/holders.h"
 #include "tools/analysis/phrases.h"
 
 namespace vramtrace {
@@ -11,7 +12,7 @@ namespace {
 constexpr size_t kOwnFramesShown = 6;
 constexpr size_t kMaxFindingsShown = 30;
 
-Page::Row RowOf(const Holder& holder) {
+Page::Row RowOf(const Holder& holder, const std::string& site) {
   std::string remark = (holder.flags & flag::kBorrowed) != 0 ? "(borrowed)" : "";
   if (holder.trend.verdict == Verdict::kGrowing && holder.bytes != 0) {
     remark += (remark.empty() ? "+" : " +") + DescribeRate(holder.trend);
@@ -20,7 +21,7 @@ Page::Row RowOf(const Holder& holder) {
           FormatCount(holder.count),
           std::string(NounFor(holder.kind)) + (holder.count == 1 ? "" : "s"),
           JoinPath(holder.range_path),
-          SiteOf(holder.stack),
+          site,
           remark};
 }
 
@@ -56,15 +57,17 @@ void WriteStack(const Frames& stack, const TextOptions& options, std::string_vie
     page.Line(std::string(indent) + "   ... (--all-frames shows the rest)", Tone::kFaint);
 }
 
-void WriteHolders(std::string_view title, const std::vector<Holder>& holders, const TextOptions& options,
+void WriteHolders(std::string_view title, const std::vector<Holder>& all, const TextOptions& options,
                   Page& page) {
-  if (holders.empty()) return;
+  if (all.empty()) return;
+  const std::vector<Holder> holders = options.all_frames ? all : JoinAlike(all);
   page.Blank();
   page.Line(title, Tone::kBold);
   const size_t shown = std::min(holders.size(), options.top);
+  const std::vector<std::string> sites = SiteLabels(std::span(holders).first(shown));
   std::vector<Page::Row> rows;
   for (size_t i = 0; i < shown; ++i) {
-    rows.push_back(RowOf(holders[i]));
+    rows.push_back(RowOf(holders[i], sites[i]));
     if (!options.all_frames) continue;
     page.Table("rrl~~l", std::exchange(rows, {}));
     WriteStack(holders[i].stack, options, "      ", page);

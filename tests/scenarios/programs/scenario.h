@@ -24,9 +24,9 @@ enum class Runs : uint8_t {
 struct Scenario {
   Scenario(const char* name, Runs runs, void (*body)()) noexcept;
 };
-#define SCENARIO(name, runs)                                 \
-  void name();                                               \
-  const Scenario kScenario_##name(#name, Runs::runs, &name); \
+#define SCENARIO(name, runs)                                   \
+  void name();                                                 \
+  const Scenario kScenario_##name(#name, Runs::runs, &(name)); \
   [[gnu::noinline]] void name()
 
 // What follows the scenario's name.
