@@ -33,7 +33,7 @@ def test_duckdb_across_ranks(job, tmp_path, kind):
         live.format(whole),
         live.format(tmp_path / f"rank*.{kind}"),
         f"select sum(delta_bytes) from '{whole}' where nvtx_full_range like '% -> weights#%'",
-        f"select max(device_live_bytes) from '{whole}' where rank < 2 and device = 0 group by rank order by rank",
+        f"select max(device_live_bytes) from '{whole}' where rank < 2 group by rank order by rank",
     )
     assert together == apart == [[rank, d["ordinal"], d["live_bytes"]] for rank, d in devices_of(job)]
     assert weights == [[3 * 300 * MiB]]
@@ -43,7 +43,8 @@ def test_duckdb_across_ranks(job, tmp_path, kind):
 COUNTERS = """
 select process.pid, track.name, max(value) as peak,
   (select value from counter where track_id = track.id order by ts desc, id desc limit 1) as final
-from counter join process_counter_track track on track.id = track_id join process using (upid) group by track.id
+from counter join process_counter_track track on track.id = track_id join process using (upid)
+group by track.id
 """
 
 

@@ -30,7 +30,10 @@ struct Row {
   bool in_window = false;    // The rows before the window are given too, for those who keep a state.
   bool selected = false;     // In the window, and of a wanted type and device.
 
-  Level level() const { return is_reserve ? Level::kPhysical : TraitsOf(event.kind).level; }
+  Level level() const {
+    if (!is_reserve) return TraitsOf(event.kind).level;
+    return event.device != kNoDevice ? Level::kPhysical : Level::kNotDevice;
+  }
   std::string_view KindName() const;
 };
 

@@ -35,6 +35,7 @@ class ExportCommand : public ReadingCommand {
       : ReadingCommand("export", "Write the events for DuckDB, Perfetto, PyTorch's viewer, pprof or Stormlog",
                        "vramtrace export traces --format csv --rank 3 --last 1000 -o last.csv") {
     std::vector<std::string> names;
+    names.reserve(kFormats.size());
     for (const Format& format : kFormats) names.emplace_back(format.name);
     Option format = ChoiceOption("--format", names, "", format_);
     format.help = std::exchange(format.value_name, "FORMAT");
