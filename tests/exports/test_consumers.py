@@ -1,5 +1,7 @@
 """Each format, loaded by the program that it is for, must give the totals of the report."""
 
+import gzip
+import io
 import json
 import re
 from pathlib import Path
@@ -172,13 +174,37 @@ def test_tensors_are_where_pytorch_has_them(lab, tmp_path, allocator):
     assert error["metadata"]["requested_bytes"] == 9 << 30
 
     peak = pprof_total(profile, "peak_space", "-tagignore=kind=idle")
-    if "expandable" in allocator and peak > truth["peak"]:
-        pytest.xfail("the ledger takes the pages of a segment that failed to grow for memory in use")
     assert peak == max(event["allocator_allocated_bytes"] for event in session["events"]) == truth["peak"]
     windowed = export(run, "pprof", tmp_path / "windowed.pb.gz", "--from", "0s")
     assert pprof_total(windowed, "alloc_space") == pprof_total(profile, "alloc_space")
 
 
+def protobuf_fields(data):
+    """(number, value) for each field of a message that has only varints and fields with a length."""
+    stream = io.BytesIO(data)
+    for tag in varints(stream):
+        value = next(varints(stream))
+        yield tag >> 3, stream.read(value) if tag & 7 == 2 else value
+
+
+def varints(stream):
+    value = shift = 0
+    while byte := stream.read(1):
+        value |= (byte[0] & 127) << shift
+        shift += 7
+        if byte[0] < 128:
+            yield value
+            value = shift = 0
+
+
+def test_pprof_samples_add_up_without_pprof(job, tmp_path):
+    fields = list(protobuf_fields(gzip.decompress(export(job, "pprof", tmp_path / "a").read_bytes())))
+    samples = [dict(protobuf_fields(value)) for number, value in fields if number == 2]
+    in_use = sum(list(varints(io.BytesIO(sample[2])))[-1] for sample in samples)
+    assert in_use == sum(device["live_bytes"] for _, device in devices_of(job))
+
+
+@pytest.mark.full
 def test_pprof(job, tmp_path):
     profile = export(job, "pprof", tmp_path / "heap.pb.gz")
     devices = devices_of(job)

@@ -1,9 +1,10 @@
 """Whatever a scenario does to its memory, the rows and the snapshot add up to the report."""
 
 import pytest
-from exports.support import assert_deltas_add_up, export, load_snapshot, rewind, rows_of, used_bytes
 from harness import LIBRARIES, PROGRAMS, SIM, clean_environment
 from scenarios.expectations import list_scenarios
+
+from exports.support import assert_deltas_add_up, export, load_snapshot, rewind, rows_of, used_bytes
 
 ALL = list_scenarios(PROGRAMS, clean_environment() | {"LD_LIBRARY_PATH": f"{SIM}:{LIBRARIES}"})
 
