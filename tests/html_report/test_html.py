@@ -198,6 +198,10 @@ def test_thinning_keeps_real_states_and_every_peak(tmp_path, browser):
         between = [s["live"] for s in whole["snapshots"] if before["time"] <= s["time"] <= after["time"]]
         assert max(between) == max(before["live"], after["live"])
 
+    end = thin["snapshots"][-1]["time"]
+    assert {10 * start // end for start, *_ in thin["ranges"]} == set(range(10))
+    assert {"step 2998", "step 2999"} <= {name for *_, name in thin["ranges"]}
+
     peak, held = state_at(thin, "peak")
     assert (peak["live"], held[-1]) == (SPIKE + 1000 * 1024, (40 * GiB, 1))
     browser.open(page)
@@ -250,7 +254,8 @@ def test_sets_ranks_side_by_side(tmp_path, browser):
     (only,) = data_of(write_page(trace, "--rank", 25))["index"]["tracks"]
     assert (only["rank"], only["replayed"]) == (25, True)
     browser.open(page)
-    assert browser.text("h1") == "No GPU allocation failed"
+    assert browser.text("h1") == "Rank 25: No GPU allocation failed"
+    assert "only rank 25" in browser.text("#about")
 
 
 @pytest.mark.full
@@ -299,6 +304,21 @@ take(7900)"""
     assert snapshot["map"]["largest_gap"] == oom["largest_free_block"]
     browser.open(page)
     assert "gaps; the largest is" in browser.text("#map-summary")
+
+
+def test_shows_two_gpus_of_a_running_process_and_a_failure_on_the_host(lab, browser):
+    run, child = lab.start(
+        "html_report", "waits_after_failing_on_the_host", CUDASIM_DEVICES=2, CUDASIM_PINNED_CAPACITY="1M"
+    )
+    assert child.stdout.readline() == "waiting\n"
+    page = write_page(run.trace)
+    data = data_of(page)
+    for number, size in enumerate((2 * MiB, 4 * MiB)):
+        assert_adds_up(data[f"track-{number}"])
+        assert state_at(data[f"track-{number}"], "end")[1] == [(size, 1)]
+    browser.open(page)
+    assert "Not device memory" in browser.text("#verdict")
+    assert browser.text("#ranks-table").count("running") == 2
 
 
 def test_shows_a_process_that_has_no_gpu_yet(lab, browser):

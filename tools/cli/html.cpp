@@ -52,8 +52,8 @@ class HtmlCommand : public ReadingCommand {
  private:
   std::string Render(const JobResult& job) {
     ProgressLine progress;
-    html::Report report =
-        html::BuildReport(job, symbolizer(), [&](size_t done, size_t total) { progress.Show(done, total); });
+    html::Report report = html::BuildReport(job, selection_, symbolizer(),
+                                            [&](size_t done, size_t total) { progress.Show(done, total); });
     while (true) {
       std::optional<std::string> page = html::RenderPage(report);
       if (page && page->size() <= max_bytes_.value_or(kDefaultMaxBytes)) return std::move(*page);

@@ -1,4 +1,6 @@
-// What the report's address map has to place.
+// What the HTML report has to draw.
+#include <cstdio>
+
 #include "scenario.h"
 
 SCENARIO(holds_every_kind, kOnSimulator) {
@@ -23,4 +25,16 @@ SCENARIO(holds_every_kind, kOnSimulator) {
   CHECK(cuMemAllocAsync(&kept, kMiB, nullptr));
   CHECK(cuMemAllocAsync(&freed, 64 * kMiB, nullptr));
   CHECK(cuMemFreeAsync(freed, nullptr));
+}
+
+SCENARIO(waits_after_failing_on_the_host, kDriven) {
+  UseDevice(0);
+  Allocate(2 * kMiB);
+  UseDevice(1);
+  Allocate(4 * kMiB);
+  void* pinned = nullptr;
+  CHECK_FAILS(cuMemAllocHost(&pinned, 8 * kMiB), CUDA_ERROR_OUT_OF_MEMORY);
+  std::puts("waiting");
+  std::fflush(stdout);
+  std::getchar();
 }

@@ -142,8 +142,10 @@ void DrawOutline(Track& track, uint64_t length_us) {
 
 }  // namespace
 
-Report BuildReport(const JobResult& job, Symbolizer& symbolizer, const ProgressCallback& progress) {
+Report BuildReport(const JobResult& job, const Selection& selection, Symbolizer& symbolizer,
+                   const ProgressCallback& progress) {
   Report report{.job = &job,
+                .selection = selection,
                 .origin_wall_us = OriginOf(job),
                 .ooms = ChooseOoms(job),
                 .findings = std::min(job.findings.size(), kMaxFindings),

@@ -121,6 +121,7 @@ struct Track {
 
 struct Report {
   const JobResult* job = nullptr;
+  Selection selection;
   uint64_t origin_wall_us = 0;
   uint64_t length_us = 1;
   std::vector<Holder> holders;  // Shared by all tracks; their sizes mean nothing.
@@ -133,7 +134,8 @@ struct Report {
 };
 
 // `progress` counts the bytes of the segments that are replayed.
-Report BuildReport(const JobResult& job, Symbolizer& symbolizer, const ProgressCallback& progress);
+Report BuildReport(const JobResult& job, const Selection& selection, Symbolizer& symbolizer,
+                   const ProgressCallback& progress);
 
 // Halves every limit. Returns false once there is nothing more to give up.
 bool Shrink(Report& report);

@@ -45,7 +45,7 @@ void SnapshotLog::Begin(uint64_t time_us) {
   next_.ordinal = track_.changes++;
   next_.coarse = false;
   Snapshot& latest = candidates_[kLatest].snapshot;
-  if (!open_ || track_.resolution.SameBucket(latest, next_)) return;
+  if (next_.ordinal == 0 || (open_ && track_.resolution.SameBucket(latest, next_))) return;
   const uint64_t lasted_us = next_.time_us - latest.time_us;
   Close(lasted_us >= track_.resolution.WidthUs(latest.time_us));
   if (track_.snapshots.back().ordinal == latest.ordinal) track_.snapshots.back().lasted_us = lasted_us;

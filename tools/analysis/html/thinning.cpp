@@ -10,6 +10,9 @@ namespace {
 constexpr unsigned kZones = 5;
 constexpr unsigned kZoneLengthBits = 4;
 constexpr unsigned kZoneFinenessBits = 3;
+// Ranges that are open at these evenly spaced times are preferred, so that no part of a run looks bare.
+constexpr uint64_t kRangeGridLines = 1024;
+constexpr unsigned kRangeGridBits = 3 * kZoneFinenessBits;
 constexpr unsigned kMostBits = 63;
 // A holder at the peak, at a failure or at the end is kept before one this many times its size elsewhere.
 constexpr double kWeightOfARole = 1024;
@@ -172,7 +175,10 @@ void ThinSnapshots(Track& track, size_t snapshots, size_t holdings) {
 
 uint64_t WorthOf(const RangeSpan& range, const Resolution& resolution) {
   if (range.start_us <= resolution.focus_us && range.end_us >= resolution.focus_us) return UINT64_MAX;
-  return (range.end_us - range.start_us + 1) << resolution.Refinement(range.end_us);
+  const uint64_t grid_us = resolution.focus_us / kRangeGridLines + 1;
+  const bool on_the_grid = range.start_us / grid_us != range.end_us / grid_us;
+  return (range.end_us - range.start_us + 1)
+         << std::max(resolution.Refinement(range.end_us), on_the_grid ? kRangeGridBits : 0);
 }
 
 uint64_t ThinRanges(std::vector<RangeSpan>& ranges, uint64_t& omitted, const Resolution& resolution,

@@ -214,7 +214,8 @@ class PageWriter {
     json.Field("leads", track.leads);
     json.Field("growing", !track.growing.empty());
     json.Field("failed", std::any_of(process.ooms.begin(), process.ooms.end(), [&](const OomResult& oom) {
-                 return !oom.recovered && oom.device == device.info.ordinal;
+                 return !oom.recovered && oom.device == device.info.ordinal &&
+                        oom.cause != Cause::kNotDeviceMemory;
                }));
     json.Key("outline").Array(track.outline, [&](const OutlinePoint& point) {
       json.Value(point.live_bytes);
@@ -301,6 +302,8 @@ class PageWriter {
       exact = exact && process.exact;
       ++statuses[StatusName(process.status)];
     }
+    const Selection& selection = report_.selection;
+    WriteRow(json.Key("only"), selection.rank, selection.pid, selection.device);
     json.Field("processes", job_.processes.size());
     json.Key("statuses").Object([&] {
       for (const auto& [status, count] : statuses) json.Field(status, count);

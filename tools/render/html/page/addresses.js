@@ -55,11 +55,15 @@ function describeSpan({ segment, span, offset, requested }) {
   const [bytes, used, blocks, id] = span;
   const holder = report.holders[id];
   const what = blocks === 0 ? `${formatBytes(bytes)} idle`
-    : `${formatBytes(used)} in ${counted(blocks, holder?.noun ?? "block")}${used < bytes ? `, ${formatBytes(bytes - used)} idle` : ""}`;
-  const address = segment.address !== "0" && segment.merged === 1 && `at 0x${(BigInt(segment.address) + BigInt(offset)).toString(16)}`;
+    : `${formatBytes(used)} in ${counted(blocks, holder?.noun ?? "block")}` +
+      (used < bytes ? `, ${formatBytes(bytes - used)} idle` : "");
+  const address = segment.address !== "0" && segment.merged === 1 &&
+    `at 0x${(BigInt(segment.address) + BigInt(offset)).toString(16)}`;
   const within = segment.merged > 1 ? `among ${counted(segment.merged, "small segment")}`
-    : segment.kind !== "direct" && `in a ${segment.kind === "pool" ? "pool" : "segment"} of ${formatBytes(segment.bytes)}`;
-  return [make("b", what), holder && holderName(holder), make("div.faint", [address, within].filter(Boolean).join(" "))];
+    : segment.kind !== "direct" &&
+      `in a ${segment.kind === "pool" ? "pool" : "segment"} of ${formatBytes(segment.bytes)}`;
+  return [make("b", what), holder && holderName(holder),
+    make("div.faint", [address, within].filter(Boolean).join(" "))];
 }
 
 function summariseMap({ segments, gaps, largest_gap: largest }) {
@@ -67,7 +71,8 @@ function summariseMap({ segments, gaps, largest_gap: largest }) {
     (segment) => segment.bytes - sum(segment.spans, (span) => span[1]));
   if (!segments.length) return "Nothing is allocated.";
   return [
-    gaps > 0 && `The cache has ${formatBytes(idleIn("cache"))} idle in ${counted(gaps, "gap")}; the largest is ${formatBytes(largest)}. `,
+    gaps > 0 && `The cache has ${formatBytes(idleIn("cache"))} idle in ${counted(gaps, "gap")}; ` +
+      `the largest is ${formatBytes(largest)}. `,
     idleIn("pool") > 0 && `Pools have ${formatBytes(idleIn("pool"))} idle. `,
     !gaps && !idleIn("pool") && "No cache or pool holds idle memory.",
   ];
@@ -84,17 +89,20 @@ function drawMap() {
      button("button.link", "Go to that moment", () => selectMoment(moment))]);
   if (!snapshot) return;
 
-  const [boxes, headings, height] = layOutMap(snapshot.map.segments, report.ooms[snapshot.oom]?.requested, canvas.clientWidth);
+  const [boxes, headings, height] =
+    layOutMap(snapshot.map.segments, report.ooms[snapshot.oom]?.requested, canvas.clientWidth);
   const context = prepareCanvas(canvas, height);
   context.font = `12px ${ink("sans")}`;
   for (const [text, y] of headings) writeFitted(context, text, 0, y, canvas.clientWidth, "faint");
   context.fillStyle = areaInk("idle");
-  for (const box of boxes) if (box.span && box.span[1] < box.span[0]) context.fillRect(box.x, box.y, box.width, box.height);
+  for (const box of boxes) if (box.span && box.span[1] < box.span[0]) context.fillRect(box.x, box.y, box.width,
+    box.height);
   // A tiny block can pin a whole segment, so each gets at least a pixel. A merged run is as tall as it is full.
   for (const { span, x, y, width, height: full } of boxes) {
     const filled = span ? span[1] && Math.max(2, (full * span[1]) / span[0]) : full;
     context.fillStyle = ink(span ? view.stacking.colourOf(span[3]) : "critical");
     context.fillRect(x, y + full - filled, width > 4 ? width - 0.5 : Math.max(width, 1.5), filled);
   }
-  addTips(canvas, boxes.map((box) => ({ ...box, width: Math.max(box.width, 2) })).sort((a, b) => b.width - a.width), describeSpan);
+  addTips(canvas, boxes.map((box) => ({ ...box, width: Math.max(box.width, 2) })).sort((a, b) => b.width - a.width),
+    describeSpan);
 }

@@ -19,7 +19,8 @@ function buildFlame() {
   };
   for (const { id, holder, bytes } of matchingHolders()) {
     const ranges = holder.path.map((name) => [`range ${name}`, `[${name}]`, "NVTX range"]);
-    const calls = framesOf(holder).map((frame) => [`call ${frameName(frame)}`, frameName(frame), report.frames[frame][2]]).reverse();
+    const calls = framesOf(holder)
+      .map((frame) => [`call ${frameName(frame)}`, frameName(frame), report.frames[frame][2]]).reverse();
     add([...ranges, ...(calls.length ? calls : [["none", holder.site]])], bytes, view.stacking.colourOf(id));
   }
   for (const [name, bytes, colour] of remainders()) add([[name, name]], bytes, colour);

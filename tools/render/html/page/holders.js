@@ -13,21 +13,24 @@ function showMomentBar() {
   const { snapshots } = view.track;
   const when = formatTime(snapshot.time, snapshot.time < 1e5 ? 1 : 1e3);
   fill($("moment-title"), `At ${momentName(snapshot) ?? when}`);
-  fill($("moment-range"), [snapshot.role && when, formatClock(snapshot.time), snapshot.range].filter(Boolean).join(" · "));
+  fill($("moment-range"), [snapshot.role && when, formatClock(snapshot.time), snapshot.range].filter(Boolean)
+    .join(" · "));
   const firstWith = (role) => snapshots.findIndex((other) => other.role === role && !other.recovered);
   const jumps = [[firstWith("oom"), "Failure"], [firstWith("peak"), "Peak"], [firstWith("end"), "End"]];
   showChoice($("jumps"), jumps.filter(([moment]) => moment >= 0), view.moment, selectMoment);
   fill($("moment-totals"), `${formatBytes(snapshot.live)} allocated`, snapshot.live > snapshot.used &&
     `: ${formatBytes(snapshot.used)} in use, ${formatBytes(snapshot.live - snapshot.used)} idle`);
   fill($("moment-note"), snapshot.coarse &&
-    "Only the totals are known here, and they are the highest of a stretch of time. The failure, the peak and the end have holders.");
+    "Only the totals are known here, and they are the highest of a stretch of time. " +
+    "The failure, the peak and the end have holders.");
 }
 
 function matchingHolders() {
   const wanted = $("filter").value.trim().toLowerCase();
   if (!wanted) return view.held;
   const frames = report.frames.map(([name, place, path]) => `${place} ${name} ${path}`.toLowerCase().includes(wanted));
-  return view.held.filter(({ holder }) => rangeOf(holder).toLowerCase().includes(wanted) || holder.stack.some((id) => frames[id]));
+  return view.held.filter(({ holder }) =>
+    rangeOf(holder).toLowerCase().includes(wanted) || holder.stack.some((id) => frames[id]));
 }
 
 // [name, bytes, colour] of what the listed holders leave.
@@ -35,7 +38,8 @@ function remainders() {
   const { live, used, coarse } = selected();
   if ($("filter").value.trim()) return [];
   return [
-    [coarse ? "in use, holders not known" : "smaller holders, left out of this page", used - sum(view.held, (entry) => entry.bytes), coarse ? "unknown" : "other"],
+    [coarse ? "in use, holders not known" : "smaller holders, left out of this page",
+      used - sum(view.held, (entry) => entry.bytes), coarse ? "unknown" : "other"],
     ["idle in a cache or pool", live - used, "idle"],
   ].filter(([, bytes]) => bytes > 0);
 }
@@ -48,8 +52,8 @@ function sizeCells(bytes, colour, estimated) {
 
 // Two holders can differ only inside a library, as an optimiser's two moments do.
 function distinguishingFrame(holder) {
-  const twin = view.held.find((other) => other.holder !== holder && holderName(other.holder) === holderName(holder) &&
-    String(other.holder.own) === String(holder.own))?.holder;
+  const twin = view.held.find((other) => other.holder !== holder && other.holder.noun === holder.noun &&
+    holderName(other.holder) === holderName(holder) && String(other.holder.own) === String(holder.own))?.holder;
   const differing = twin ? holder.stack.filter((id) => !twin.stack.includes(id)) : [];
   return differing.findLast((id) => report.frames[id][2].endsWith(".py")) ?? differing.at(-1);
 }
@@ -69,14 +73,16 @@ function holderRow({ id, holder, bytes, count }) {
     showHolders();
   });
   const origin = [holder.api, holder.library].filter(Boolean).join(" from ");
-  return [row, open && make("tr.stack-row", Object.assign(make("td", make("div.faint", origin), stackList(framesOf(holder))), { colSpan: 6 }))];
+  return [row, open && make("tr.stack-row",
+    Object.assign(make("td", make("div.faint", origin), stackList(framesOf(holder))), { colSpan: 6 }))];
 }
 
 function showHolders() {
   const holders = matchingHolders();
   const rest = holders.slice(holderRows);
   const heading = (name, label, width) => styled(make(name, label), { width });
-  const plainRow = ([name, bytes, colour]) => make("tr.row", sizeCells(bytes, colour), make("td.wide"), make("td.faint", name), make("td"));
+  const plainRow = ([name, bytes, colour]) =>
+    make("tr.row", sizeCells(bytes, colour), make("td.wide"), make("td.faint", name), make("td"));
   fill($("holders"),
     make("tr", heading("th.number", "Size", "92px"), heading("th.wide", "", "110px"), heading("th", "", "62px"),
       heading("th.number.wide", "Count", "124px"), make("th", "Allocated at"), heading("th", "Range", "18%")),

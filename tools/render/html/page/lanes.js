@@ -64,7 +64,8 @@ function drawRemarkLane(context, remarks, y, colour) {
     const x = xOf(time);
     context.fillStyle = ink(critical ? "critical" : colour);
     context.fill(new Path2D(`M${x} ${y + 3}l5.5 11h-11z`));
-    laneBoxes.push({ x: x - 6, y, width: 12, height: LANE_HEIGHT, describe: () => [make("b", formatClock(time)), text] });
+    laneBoxes.push({ x: x - 6, y, width: 12, height: LANE_HEIGHT, describe: () =>
+      [make("b", formatClock(time)), text] });
   }
 }
 
@@ -88,7 +89,8 @@ function drawSampleLane(context, series, y, width) {
   const metric = METRICS.get(series.metric);
   const most = highest(series.points, (point) => point[1]);
   const bottom = y + SAMPLE_HEIGHT - 1;
-  const [path, left, right] = stepPath(series.points, (value) => bottom - ((SAMPLE_HEIGHT - 6) * value) / (metric.top ?? (most || 1)));
+  const [path, left, right] =
+    stepPath(series.points, (value) => bottom - ((SAMPLE_HEIGHT - 6) * value) / (metric.top ?? (most || 1)));
   context.strokeStyle = context.fillStyle = ink("faint");
   context.stroke(path);
   path.lineTo(right, bottom);
@@ -110,11 +112,13 @@ function drawLanes() {
   const { alerts, marks, rangeRows, samples } = view.track;
   const canvas = $("lanes");
   const lanes = [
-    alerts.kept.length > 0 && ["Alerts", LANE_HEIGHT, (context, y) => drawRemarkLane(context, alerts.kept, y, "warning")],
+    alerts.kept.length > 0 &&
+      ["Alerts", LANE_HEIGHT, (context, y) => drawRemarkLane(context, alerts.kept, y, "warning")],
     marks.kept.length > 0 && ["Marks", LANE_HEIGHT, (context, y) => drawRemarkLane(context, marks.kept, y, "accent")],
     ...rangeRows.map((row) => [row.label, LANE_HEIGHT, (context, y) => drawRangeLane(context, row.ranges, y)]),
     ...samples.filter((series) => METRICS.has(series.metric) && series.points.length > 1).map((series) =>
-      [METRICS.get(series.metric).name, SAMPLE_HEIGHT, (context, y) => drawSampleLane(context, series, y, canvas.clientWidth)]),
+      [METRICS.get(series.metric).name, SAMPLE_HEIGHT, (context, y) =>
+        drawSampleLane(context, series, y, canvas.clientWidth)]),
   ].filter(Boolean);
   const context = prepareCanvas(canvas, 4 + sum(lanes, (lane) => lane[1]));
   laneBoxes = [];

@@ -92,6 +92,7 @@ async function start() {
 }
 
 start().catch((error) => {
-  fill($("loading"), `The report could not be opened: ${error.message}. Is the file whole, and the browser from 2023 or later?`).hidden = false;
+  fill($("loading"), `The report could not be opened: ${error.message}. `,
+    "Is the file whole, and the browser from 2023 or later?").hidden = false;
   throw error;
 });

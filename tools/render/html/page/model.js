@@ -23,8 +23,11 @@ async function unpack(name) {
 }
 
 const selected = () => view.track.snapshots[view.moment];
-const capacityOf = (track) => (track.limit && track.total ? Math.min(track.limit, track.total) : track.limit ?? track.total);
+const capacityOf = (track) =>
+  (track.limit && track.total ? Math.min(track.limit, track.total) : track.limit ?? track.total);
 const processName = (process) => (process.rank != null ? `rank ${process.rank}` : `pid ${process.pid}`);
+const filtersUsed = () => ["rank", "pid", "GPU"]
+  .flatMap((name, i) => (report.only[i] != null ? `${name} ${report.only[i]}` : [])).join(", ");
 const deviceName = (track) => `GPU ${track.device}${track.device_name ? `, ${track.device_name}` : ""}`;
 const rangeOf = (holder) => holder.path.join("/");
 const holderName = (holder) => holder.site + (holder.path.length ? ` in ${rangeOf(holder)}` : "");
@@ -113,6 +116,8 @@ const coloursGiven = new Map();
 // The largest leak always has one colour, and another holder keeps its own from rank to rank if it can.
 function colourBands(bands) {
   const unused = new Set(Array.from({ length: BANDS }, (_, i) => `band-${i}`));
+  unused.delete(COLOUR_OF_GROWTH);
+  unused.add(COLOUR_OF_GROWTH); // Now it is the last choice.
   const rest = [];
   const growing = bands.find((band) => band.growth);
   if (growing && unused.delete(COLOUR_OF_GROWTH)) growing.colour = COLOUR_OF_GROWTH;

@@ -53,7 +53,8 @@ function drawRankChart(top, median) {
   context.textAlign = "right";
   writeFitted(context, processName(report.tracks.at(-1)), canvas.clientWidth, height + 12, 200, "faint");
   addTips(canvas, boxes, ({ track }) =>
-    [make("b", processName(track)), `${track.host}, ${deviceName(track)}`, `peak ${formatBytes(track.peak)}`, stateTag(track)]);
+    [make("b", processName(track)), `${track.host}, ${deviceName(track)}`, `peak ${formatBytes(track.peak)}`,
+      stateTag(track)]);
   canvas.onclick = (event) => selectTrack(boxAt(boxes, canvas, event)?.track.number ?? view.track.number);
 }
 
@@ -79,7 +80,8 @@ function showRanks() {
   const failed = tracks.filter((track) => track.failed).length;
   const noun = tracks[0].rank != null ? "Rank" : report.processes > 1 ? "Process" : "GPU";
   fill($("ranks-title"), noun === "Process" ? "Processes" : `${noun}s`);
-  fill($("ranks-summary"), `Peaks from ${formatBytes(peaks[0])} to ${formatBytes(peaks.at(-1))}, median ${formatBytes(median)}.`,
+  fill($("ranks-summary"),
+    `Peaks from ${formatBytes(peaks[0])} to ${formatBytes(peaks.at(-1))}, median ${formatBytes(median)}.`,
     failed > 0 && ` ${formatCount(failed)} of ${formatCount(tracks.length)} ran out of memory.`);
   showChoice($("ranks-order"), [["trouble", "Worst first"], ["number", "In order"]], rankOrder, (order) => {
     rankOrder = order;
@@ -95,7 +97,9 @@ function showRanks() {
   };
   fill($("ranks-table"),
     make("tr", make("th", noun), make("th", "Where"), make("th", "Over the job's time"), make("th.number", "Peak"),
-      make("th.number.wide", "From median"), make("th.number.wide", "Of the GPU"), make("th.number.wide", "At the end"), make("th")),
-    tracks.filter((track, i) => i < rankRows || track.number === view.track.number).map((track) => rankRow(track, top, median)),
+      make("th.number.wide", "From median"), make("th.number.wide", "Of the GPU"),
+        make("th.number.wide", "At the end"), make("th")),
+    tracks.filter((track, i) => i < rankRows || track.number === view.track.number)
+      .map((track) => rankRow(track, top, median)),
     tracks.length > rankRows && make("tr", make("td", button("button.link", "Show more", more))));
 }

@@ -113,20 +113,24 @@ function annotate(context, area) {
   }
   const ooms = track.ooms.filter(([time]) => isShown(time));
   for (const [time, recovered] of ooms)
-    line(new Path2D(`M${xOf(time)} ${area.y}v${area.h}`), recovered ? "warning" : "critical", recovered ? [3, 3] : [], recovered ? 1 : 3);
+    line(new Path2D(`M${xOf(time)} ${area.y}v${area.h}`), recovered ? "warning" : "critical", recovered ? [3, 3] : [],
+      recovered ? 1 : 3);
   const peak = track.snapshots.find((snapshot) => snapshot.role === "peak");
   if (peak && isShown(peak.time)) {
-    label(`peak ${formatBytes(peak.live)}`, xOf(peak.time) - 4, Math.max(area.y + 30, yOf(peak.live) - 11), "text", "card");
+    label(`peak ${formatBytes(peak.live)}`, xOf(peak.time) - 4, Math.max(area.y + 30, yOf(peak.live) - 11), "text",
+      "card");
     context.fill(new Path2D(`M${xOf(peak.time) - 3.5} ${yOf(peak.live)}a3.5 3.5 0 1 0 7 0a3.5 3.5 0 1 0 -7 0`));
   }
   const fatal = ooms.find(([, recovered]) => !recovered);
-  if (fatal) label(`out of memory${fatal[2] ? `: asked for ${formatBytes(fatal[2])}` : ""}`, xOf(fatal[0]) - 4, area.y + 9, "card", "critical");
+  if (fatal) label(`out of memory${fatal[2] ? `: asked for ${formatBytes(fatal[2])}` : ""}`, xOf(fatal[0]) - 4,
+    area.y + 9, "card", "critical");
   context.restore();
 }
 
 function ticksEvery(step, from, to, format) {
   const ticks = [];
-  for (let i = Math.ceil(from / step); i * step <= to && ticks.length < 100; i++) ticks.push({ v: i * step, label: format(i * step) });
+  for (let i = Math.ceil(from / step); i * step <= to &&
+    ticks.length < 100; i++) ticks.push({ v: i * step, label: format(i * step) });
   return ticks;
 }
 
@@ -146,7 +150,8 @@ function chartTop() {
   const most = highest(view.track.snapshots, (snapshot) => snapshot.live) || 1024;
   const capacity = capacityOf(view.track);
   const failed = view.track.ooms.length > 0;
-  return 1.17 * (capacity && (most > capacity / 2 || (failed && most > capacity / 8)) ? Math.max(capacity, most) : most);
+  return 1.17 * (capacity && (most > capacity / 2 || (failed && most > capacity / 8)) ? Math.max(capacity, most)
+    : most);
 }
 
 function drawTimeline() {
@@ -174,7 +179,8 @@ function drawTimeline() {
     drawCallback: (dygraph) => {
       chart = dygraph;
       const [from, to] = dygraph.xAxisRange();
-      if (from !== view.window[0] || to !== view.window[1]) return requestAnimationFrame(() => zoomTo(...dygraph.xAxisRange()));
+      if (from !== view.window[0] || to !== view.window[1]) return requestAnimationFrame(() =>
+        zoomTo(...dygraph.xAxisRange()));
       drawLanes();
       placeCursor();
     },
@@ -199,20 +205,23 @@ function zoomAround(time, factor) {
 
 function placeCursor() {
   const { time } = selected();
-  styled($("cursor"), { left: `${xOf(time) - 0.75}px` }).hidden = time < view.window[0] || time > view.window[1];
+  styled($("cursor"), { left: `${xOf(time) - 0.5}px` }).hidden = time < view.window[0] || time > view.window[1];
 }
 
 function showLegend() {
   const { snapshots } = view.track;
   const { bands, values } = view.stacking;
   const entry = (colour, name, growth) =>
-    Object.assign(make("span", swatch(colour), name, growth && make("span.tag.warning", growth)), { title: printable(name) });
+    Object.assign(make("span", swatch(colour), name, growth && make("span.tag.warning", growth)),
+      { title: printable(name) });
   fill($("legend"),
     bands.map((band) => entry(band.colour, band.name, band.growth)),
-    snapshots.some((snapshot, i) => !snapshot.coarse && snapshot.used > sum(values[i], Number)) && entry("other", "all others"),
+    snapshots.some((snapshot, i) => !snapshot.coarse && snapshot.used > sum(values[i], Number)) &&
+      entry("other", "all others"),
     snapshots.some((snapshot) => snapshot.coarse) && entry("unknown", "in use, holders not known"),
     snapshots.some((snapshot) => snapshot.live > snapshot.used) && entry("idle", "idle in a cache or pool"),
-    nvmlSeries() && make("span", styled(swatch("text"), { height: "2px", verticalAlign: "middle" }), "whole GPU, as NVML sampled it"));
+    nvmlSeries() && make("span", styled(swatch("text"), { height: "2px", verticalAlign: "middle" }),
+      "whole GPU, as NVML sampled it"));
 }
 
 function momentAt(x) {
@@ -227,9 +236,11 @@ function describeMoment(moment) {
   const { time, live, used, coarse, range } = view.track.snapshots[moment];
   const values = view.stacking.values[moment];
   const nvml = sampleAt(nvmlSeries(), time);
-  const entry = (colour, name, bytes) => bytes > 0 && make("div.entry", swatch(colour), make("span.name", name), formatBytes(bytes));
+  const entry = (colour, name, bytes) =>
+    bytes > 0 && make("div.entry", swatch(colour), make("span.name", name), formatBytes(bytes));
   return [
-    make("div", make("b", formatBytes(live)), make("span.faint", ` at ${formatTime(time, 1e3)}${range ? ` in ${range}` : ""}`)),
+    make("div", make("b", formatBytes(live)),
+      make("span.faint", ` at ${formatTime(time, 1e3)}${range ? ` in ${range}` : ""}`)),
     entry("idle", "idle", live - used),
     entry(coarse ? "unknown" : "other", coarse ? "in use" : "all others", used - sum(values, Number)),
     ...view.stacking.bands.map((band, i) => entry(band.colour, band.name, values[i])).reverse(),
@@ -243,7 +254,8 @@ function listenToTimeline() {
   let pressedAt = null;
   plot.onpointerdown = (event) => (pressedAt = [event.clientX, event.clientY]);
   plot.onpointerup = (event) => {
-    if (!pressedAt || Math.hypot(event.clientX - pressedAt[0], event.clientY - pressedAt[1]) > 3 || xIn(event) < PLOT_LEFT) return;
+    if (!pressedAt || Math.hypot(event.clientX - pressedAt[0], event.clientY - pressedAt[1]) > 3 ||
+      xIn(event) < PLOT_LEFT) return;
     plot.focus({ preventScroll: true, focusVisible: false });
     const span = boxAt(laneBoxes, $("lanes"), event)?.span;
     if (span) zoomTo(span[0] - (span[1] - span[0]) / 20, span[1] + (span[1] - span[0]) / 20);

@@ -34,7 +34,8 @@ function shareTable(title, shares, totalLabel) {
 function describeRequest(oom) {
   const who = oom.asker || "The program";
   const call = oom.api && oom.api !== who ? ` (${oom.api})` : "";
-  const request = oom.requested ? `${who} asked for ${formatBytes(oom.requested)}${call}` : `${who}'s call of ${oom.api} failed`;
+  const request = oom.requested ? `${who} asked for ${formatBytes(oom.requested)}${call}`
+    : `${who}'s call of ${oom.api} failed`;
   const free = oom.free != null ? `; ${formatBytes(oom.free)} was free` : "";
   return `${request}${free}. ${oom.recovered ? "A retry" : "No retry"} succeeded.`;
 }
@@ -46,8 +47,10 @@ function briefHolder(holder) {
 
 function explainOom(oom) {
   const track = report.tracks[oom.track];
-  const who = oom.rank != null || report.processes > 1 ? capitalised(processName(oom)) : report.program || "The program";
-  const among = report.world_size ? counted(report.world_size, "rank") : counted(report.processes, "process", "processes");
+  const who = oom.rank != null || report.processes > 1 ? capitalised(processName(oom))
+    : report.program || "The program";
+  const among = report.world_size ? counted(report.world_size, "rank")
+    : counted(report.processes, "process", "processes");
   const facts = [formatClock(oom.time), oom.host, `pid ${oom.pid}`, track && deviceName(track),
                  view.oom === 0 && !oom.recovered && report.processes > 1 && `first failure among ${among}`];
   return make("div.columns",
@@ -85,7 +88,7 @@ function explainRun(tag, title) {
   const capacity = top && capacityOf(top);
   const where = top && `${report.processes > 1 ? `${processName(top)}, ` : ""}${deviceName(top)}`;
   return make("div.columns",
-    make("div", make("span.tag", tag), make("h1", title),
+    make("div", make("span.tag", tag), make("h1", filtersUsed() && `${capitalised(filtersUsed())}: `, title),
       make("p", top?.peak ? `The highest peak was ${formatBytes(top.peak)}, on ${where}. ` +
         `${formatBytes(top.end)} was still allocated there at the last event.` : "No device memory was allocated.")),
     capacity > 0 && top.peak > 0 && shareTable("At the highest peak", [
@@ -96,8 +99,10 @@ function explainRun(tag, title) {
 
 function findingList(explained) {
   // An OOM's explanation has already said what grew.
-  const findings = report.findings.filter(([kind]) => kind !== "oom" && !(explained?.cause === "leak" && kind === "growing"));
-  const line = ([, severity, message]) => make("div.finding", make(`span.tag.${severity}`, severity), make("span", message));
+  const findings = report.findings.filter(([kind]) =>
+    kind !== "oom" && !(explained?.cause === "leak" && kind === "growing"));
+  const line = ([, severity, message]) =>
+    make("div.finding", make(`span.tag.${severity}`, severity), make("span", message));
   const shown = findings.filter(([, severity]) => severity !== "info").slice(0, 5);
   const rest = findings.filter((finding) => !shown.includes(finding));
   return [shown.map(line), rest.length > 0 &&
@@ -108,10 +113,13 @@ function oomList(open) {
   const rows = report.ooms.map((oom, i) => clickable(make(`tr.row${i === view.oom ? ".current" : ""}`,
     make("td.number", formatClock(oom.time)), make("td", processName(oom)),
     make("td.number", oom.requested ? formatBytes(oom.requested) : oom.api),
-    make("td", make(`span.tag.${oom.recovered ? "warning" : "critical"}`, oom.recovered ? "Recovered" : CAUSES[oom.cause])),
+    make("td", make(`span.tag.${oom.recovered ? "warning" : "critical"}`,
+      oom.recovered ? "Recovered" : CAUSES[oom.cause])),
     make("td", oom.range), make("td.code.wide", oom.own.length > 0 && frameName(oom.own[0]))), () => selectOom(i)));
-  const title = counted(report.all_ooms, "out-of-memory incident") + (rows.length < report.all_ooms ? `, ${rows.length} listed` : "");
-  return Object.assign(make("details", make("summary", title), make("div.scroll", make("table", rows))), { id: "ooms", open });
+  const title = counted(report.all_ooms, "out-of-memory incident") +
+    (rows.length < report.all_ooms ? `, ${rows.length} listed` : "");
+  return Object.assign(make("details", make("summary", title), make("div.scroll", make("table", rows))),
+    { id: "ooms", open });
 }
 
 function showVerdict() {
