@@ -185,7 +185,7 @@ class Lab:
         return run
 
     def compare(self, *command, status=0, **options):
-        """Runs the program without the shim and with it, checks that it cannot tell, and gives the second run."""
+        """Runs it without the shim and with it, checks that it cannot tell, and gives the second run."""
         plain = self.run(*command, status=status, **{**options, "shim": False, "trace": None})
         traced = self.run(*command, status=plain.returncode, **options)
         assert traced.stdout == plain.stdout

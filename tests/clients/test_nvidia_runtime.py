@@ -1,4 +1,4 @@
-"""NVIDIA's own runtime. It cannot start on the simulator, so only its look-ups and its errors can be checked."""
+"""NVIDIA's own runtime. It cannot start on the simulator, so only its look-ups and errors are checked."""
 
 import shutil
 import subprocess

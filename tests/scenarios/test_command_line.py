@@ -96,7 +96,8 @@ def test_run_says_when_a_program_left_no_trace(lab):
 def test_an_invalid_setting_is_named_and_its_default_used(lab):
     run = lab.run(*WORKLOAD, VRAMTRACE_MAX_SIZE="plenty")
     assert run.stderr == (
-        "vramtrace: VRAMTRACE_MAX_SIZE=plenty is invalid: expected a size such as 64MiB or 1.5G; using 512MiB\n"
+        "vramtrace: VRAMTRACE_MAX_SIZE=plenty is invalid: expected a size such as 64MiB or 1.5G; "
+        "using 512MiB\n"
     )
     assert_recorded(run.trace)
     assert lab.run(*WORKLOAD, VRAMTRACE_MAX_SIZE="plenty", VRAMTRACE_QUIET=1).stderr == ""

@@ -23,9 +23,8 @@ std::string Request(const OomResult& oom) {
 }
 
 std::string Compare(const OomResult& oom, const PeerComparison& peers) {
-  const std::string text = "It held " + FormatBytes(oom.memory.live_bytes) + "; the median peak of its " +
-                           Counted(peers.peers, "peer") + " was " + FormatBytes(peers.median_peak_bytes) +
-                           ".";
+  std::string text = "It held " + FormatBytes(oom.memory.live_bytes) + "; the median peak of its " +
+                     Counted(peers.peers, "peer") + " was " + FormatBytes(peers.median_peak_bytes) + ".";
   if (peers.site.empty()) return text;
   return text + " It differs most at " + peers.site + ": " + FormatBytes(peers.site_bytes) + " against " +
          FormatBytes(peers.site_median_bytes) + ".";
