@@ -4,7 +4,8 @@
 build_packages=(g++ cmake ninja-build ccache pkg-config python3 python3-venv libcli11-dev libfmt-dev libspdlog-dev
   libzstd-dev libxxhash-dev robin-map-dev libdw-dev libelf-dev libunwind-dev libprotozero-dev zlib1g-dev
   libjs-dygraphs libgtest-dev libgmock-dev libbenchmark-dev)
-test_packages=(chromium clang ffmpeg git golang-go nodejs openmpi-bin tmux)
+test_packages=(chromium clang ffmpeg git libclang-rt-dev nodejs openmpi-bin tmux)
+full_test_packages=(golang-go python3-dbg)
 lint_packages=(clang-format clang-tidy shellcheck)
 
 # install_packages PACKAGE...: installs those that are missing.
@@ -19,7 +20,9 @@ install_packages() {
   done
   [[ ${#missing[@]} -gt 0 ]] || return 0
   [[ $EUID -eq 0 ]] || as_root=(sudo)
-  echo "Installing ${missing[*]}" >&2
   "${as_root[@]}" apt-get update -qq >&2
+  # Older releases have clang's runtime inside another package.
+  apt-cache show libclang-rt-dev >/dev/null 2>&1 || read -ra missing <<<"${missing[*]/libclang-rt-dev/}"
+  echo "Installing ${missing[*]}" >&2
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
