@@ -18,3 +18,4 @@ set_source_files_properties(cuda/hooks.cpp loader/dl_hooks.cpp nvtx/injection.cp
   PROPERTIES COMPILE_OPTIONS "-fno-exceptions;-fasynchronous-unwind-tables")
 
 install(TARGETS vramtrace_shim LIBRARY DESTINATION lib/vramtrace)
+install(FILES ${PROJECT_SOURCE_DIR}/include/vramtrace.h DESTINATION include)

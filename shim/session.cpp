@@ -11,9 +11,11 @@
 #include "shim/cuda/lookups.h"
 #include "shim/harmless.h"
 #include "shim/loader/symbols.h"
+#include "shim/monitor.h"
 #include "shim/nvtx/injection.h"
 #include "shim/session_state.h"
 #include "shim/thread_context.h"
+#include "shim/wishes.h"
 
 namespace vramtrace {
 namespace {
@@ -37,6 +39,15 @@ std::string Absolute(const std::string& path) {
   return std::string(base != nullptr ? base : ".") + '/' + (path.starts_with("./") ? path.substr(2) : path);
 }
 
+// A child that starts in another directory must still find the same trace.
+void ExportAbsoluteDirectory() {
+  const char* dir = std::getenv("VRAMTRACE_DIR");
+  // A shell defines a setenv of its own, which does not work before its main.
+  const auto set = reinterpret_cast<decltype(&setenv)>(FindInLibrary("setenv", "libc.so"));
+  if (dir != nullptr && *dir != 0 && *dir != '/' && set != nullptr)
+    set("VRAMTRACE_DIR", Absolute(dir).c_str(), 1);
+}
+
 void DefineNote(Session& session, const Note& note) {
   std::string records;
   WireWriter(records).Record(RecordType::kNote, note);
@@ -54,16 +65,22 @@ void Publish(Session* session) {
 }
 
 void Start() {
+  std::unique_ptr<Monitor> monitor;  // The recorder uses it, so it must go last.
   auto session = std::make_unique<Session>();
   std::vector<std::string> complaints;
   Settings& settings = session->settings = SettingsFromEnvironment(complaints);
   settings.dir = Absolute(settings.dir);
   settings.ring_dir = Absolute(settings.ring_dir);
+  settings.prometheus = Absolute(settings.prometheus);
+  ForEachWishedSetting(
+      [&](const Setting& setting, const std::string& value) { setting.Apply(value, settings); });
   for (const std::string& complaint : complaints) session->Print(complaint);
 
   OwnThread::ForgetAllAfterFork();
   std::string error;
-  session->recorder = Recorder::Start(settings, ApiNames(), nullptr, error);
+  monitor = std::make_unique<Monitor>(*session);
+  session->monitor = monitor.get();
+  session->recorder = Recorder::Start(settings, ApiNames(), &monitor->watcher(), error);
   if (!session->recorder) return session->Print("not recording: " + Printable(settings.dir) + ": " + error);
 
   session->driver = Driver::Find();
@@ -78,6 +95,7 @@ void Start() {
 
   Publish(session.get());
   Session& active = *session.release();
+  monitor.release()->SetPaused(IsPauseWished());
   for (const std::atomic<const Note*>& early : early_notes) {
     if (const Note* note = early) notes.push_back(*note);
   }
@@ -88,7 +106,7 @@ void Start() {
 void OnExit(int status, void*) {
   Harmlessly([&] {
     Session* session = ActiveSession();
-    if (session != nullptr) session->recorder->Close(status);
+    if (session != nullptr) session->monitor->OnExitEnd(status);
   });
 }
 
@@ -98,6 +116,7 @@ void OnExit(int status, void*) {
     RememberStartupLibraries();
     RememberStderr();
     if (getcwd(first_directory, sizeof(first_directory)) == nullptr) first_directory[0] = 0;
+    ExportAbsoluteDirectory();
     OfferNvtxInjection();
     // Registered this early, it runs after the program's own handlers and every library's destructors.
     on_exit(OnExit, nullptr);
@@ -134,8 +153,6 @@ Session* StartSession() noexcept {
   });
   return ActiveSession();
 }
-
-void OnDeviceFirstUsed(Session&, const DeviceInfo&) noexcept {}
 
 void AddNote(std::string_view kind, std::string_view message, bool is_warning) noexcept {
   Harmlessly([&] {

@@ -1,7 +1,10 @@
 #include "collector/trace/job.h"
 
+#include <algorithm>
 #include <cstdlib>
+#include <utility>
 
+#include "collector/trace/job_variables.h"
 #include "collector/units.h"
 
 namespace vramtrace {
@@ -33,7 +36,10 @@ constexpr const char* kOtherVariables[] = {
     "SLURM_STEP_ID",      "SLURM_ARRAY_TASK_ID",     "CUDA_VISIBLE_DEVICES", "CUDA_MODULE_LOADING",
     "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "LD_PRELOAD",           "VRAMTRACE_RUN"};
 
-constexpr size_t kMaxValueBytes = 1024;
+void AddIfSet(const char* name, const char* value, std::vector<Variable>& variables) {
+  if (value != nullptr && *value != 0)
+    variables.push_back({name, std::string(value).substr(0, kMaxVariableBytes)});
+}
 
 std::optional<uint64_t> Number(const ProcessInfo& process, const char* name) {
   const std::optional<std::string_view> text = process.Environment(name);
@@ -42,20 +48,32 @@ std::optional<uint64_t> Number(const ProcessInfo& process, const char* name) {
 
 }  // namespace
 
-std::vector<Variable> RecordedEnvironment() {
+std::vector<Variable> LauncherVariables(const std::function<const char*(const char*)>& look_up) {
   std::vector<Variable> variables;
-  const auto add = [&](const char* name) {
-    const char* value = *name != 0 ? std::getenv(name) : nullptr;
-    if (value != nullptr && *value != 0)
-      variables.push_back({name, std::string(value).substr(0, kMaxValueBytes)});
-  };
+  const auto add = [&](const char* name) { AddIfSet(name, *name != 0 ? look_up(name) : nullptr, variables); };
   for (const Launcher& launcher : kLaunchers) {
     for (const char* name : {launcher.rank, launcher.local_rank, launcher.world_size}) add(name);
   }
   for (const char* name : kJobVariables) add(name);
   for (const char* name : kRestartVariables) add(name);
-  for (const char* name : kOtherVariables) add(name);
   return variables;
+}
+
+std::vector<Variable> RecordedEnvironment() {
+  std::vector<Variable> variables = LauncherVariables(std::getenv);
+  for (const char* name : kOtherVariables) AddIfSet(name, std::getenv(name), variables);
+  return variables;
+}
+
+bool MergeVariables(const std::vector<Variable>& latest, std::vector<Variable>& known) {
+  bool changed = false;
+  for (const Variable& variable : latest) {
+    auto same = std::find_if(known.begin(), known.end(),
+                             [&](const Variable& other) { return other.name == variable.name; });
+    if (same == known.end()) same = known.insert(same, {variable.name, ""});
+    changed = std::exchange(same->value, variable.value) != variable.value || changed;
+  }
+  return changed;
 }
 
 JobIdentity IdentifyJob(const ProcessInfo& process) {

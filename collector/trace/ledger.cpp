@@ -123,7 +123,7 @@ void Ledger::Allocate(const Event& event) {
   const KindTraits& traits = TraitsOf(event.kind);
   if (traits.level == Level::kNone || traits.level == Level::kLink) return;
   if (!failing_threads_.empty()) Succeed(event);
-  if (state_.audit.active && traits.space == Kind::kPlain) Balance(event, -1);
+  if (state_.audit.active) Balance(event, -1);
 
   if (Block* live = Find(event.kind, BlockKey(event))) {
     if (traits.counted && live->origin.kind == event.kind) {

@@ -10,6 +10,7 @@ namespace {
 constexpr size_t kNoticesPerKind = 32;
 constexpr size_t kMaxSnapshots = 16;
 constexpr size_t kMaxNoticeTotals = 4096;
+constexpr std::string_view kPhaseDomain = "vramtrace";
 // A failure this recent is the one that the program caught.
 constexpr uint64_t kLongestCatchUs = 10'000'000;
 
@@ -23,11 +24,23 @@ void Keep(std::vector<Notice>& notices, const Notice& notice) {
   notices.push_back(notice);
 }
 
+// A phase is the innermost range of its domain.
+std::string PhaseName(const Definitions& definitions, uint64_t range) {
+  constexpr int kMaxDepth = 1024;
+  const RangeNode* node = definitions.FindRange(range);
+  for (int depth = 0; node != nullptr && depth < kMaxDepth;
+       ++depth, node = definitions.FindRange(node->parent)) {
+    if (node->domain == kPhaseDomain) return node->name.substr(0, kMaxNoticeTextBytes);
+  }
+  return {};
+}
+
 }  // namespace
 
 void Ledger::AddNotice(const Event& event) {
-  const Notice notice{event, std::string(definitions_.TextOf(event.context).substr(0, kMaxNoticeTextBytes))};
+  Notice notice{event, std::string(definitions_.TextOf(event.context).substr(0, kMaxNoticeTextBytes))};
   if (notice.kind() == NoticeKind::kNone) return;
+  if (notice.kind() == NoticeKind::kPhaseEnd) notice.text = PhaseName(definitions_, event.range);
   const NoticeKey key{event.device, notice.kind()};
   if (state_.notice_totals.size() < kMaxNoticeTotals || state_.notice_totals.contains(key)) {
     NoticeTotals& totals = state_.notice_totals[key];

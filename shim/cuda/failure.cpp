@@ -3,6 +3,7 @@
 #include "collector/trace/clock.h"
 #include "shim/cuda/api.h"
 #include "shim/harmless.h"
+#include "shim/monitor.h"
 #include "shim/session_state.h"
 #include "shim/thread_context.h"
 
@@ -47,6 +48,7 @@ void RecordFailure(Session& session, Event failure) noexcept {
     session.contexts.Introduce(failure.device);
     session.pools.ObserveAll();
     AddFreeMemory(session, failure);
+    session.monitor->SampleBeforeFailure();
     if (session.captures.AnyOpen()) failure.flags |= flag::kDuringCapture;
     Record(session, failure, Detail::kRangeAndStack);
 

@@ -1,14 +1,22 @@
 #include "shim/cuda/limit.h"
 
+#include "collector/sample/alerts.h"
+#include "collector/trace/clock.h"
 #include "shim/session_state.h"
 
 namespace vramtrace {
+namespace {
 
-bool Limit::Covers(Kind kind) {
-  const Level level = TraitsOf(kind).level;
-  return level == Level::kPhysical || level == Level::kSubAllocation || kind == Kind::kPinned ||
-         kind == Kind::kRegistered || kind == Kind::kHostVmm;
+// A thread that is cancelled inside a free never says that it is over.
+constexpr uint64_t kLongestReleaseUs = 60'000'000;
+constexpr uint64_t kEventsBetweenCollections = 1 << 16;
+
+bool Covers(Kind kind) {
+  return TraitsOf(kind).level == Level::kPhysical || kind == Kind::kPoolBlock || kind == Kind::kGraphBlock ||
+         kind == Kind::kPinned || kind == Kind::kRegistered || kind == Kind::kHostVmm;
 }
+
+}  // namespace
 
 // 0 is no limit.
 uint64_t Limit::BytesFor(int16_t account) {
@@ -17,12 +25,18 @@ uint64_t Limit::BytesFor(int16_t account) {
                               : settings.limit.Of(session_.contexts.TotalBytes(account));
 }
 
-uint64_t Limit::Used(int16_t account) {
-  uint64_t bytes = admitted_[account];
+uint64_t Limit::Recorded(int16_t account) const {
   const auto device = ledger_.state().devices.find(account);
-  for (size_t kind = 0; device != ledger_.state().devices.end() && kind < kKindCount; ++kind) {
-    if (Covers(static_cast<Kind>(kind))) bytes += device->second.totals.kinds[kind].live_bytes;
-  }
+  if (device == ledger_.state().devices.end()) return 0;
+  return account == kNoDevice ? PinnedBytes(device->second.totals)
+                              : LimitedDeviceBytes(device->second.totals);
+}
+
+uint64_t Limit::Used(int16_t account) {
+  uint64_t bytes = admitted_[account] + Recorded(account);
+  std::erase_if(releases_,
+                [](const auto& entry) { return NowUs() > entry.second.since_us + kLongestReleaseUs; });
+  for (auto& [thread, release] : releases_) bytes += release.bytes[account];
   return bytes;
 }
 
@@ -44,14 +58,36 @@ void Limit::Settle(const Event& request, const Event* outcome) {
 
 void Limit::Apply(const Event& event) {
   const std::lock_guard lock(mutex_);
+  const auto release = releases_.find(pthread_self());
+  if (release == releases_.end()) return ApplyLocked(event);
+  std::map<int16_t, uint64_t>& held = release->second.bytes;
+  for (const auto& [account, device] : ledger_.state().devices) held[account] += Recorded(account);
   ApplyLocked(event);
+  for (auto& [account, bytes] : held) bytes -= std::min(bytes, Recorded(account));
+}
+
+void Limit::BeginRelease() {
+  const std::lock_guard lock(mutex_);
+  releases_[pthread_self()].since_us = NowUs();
+}
+
+void Limit::EndRelease() {
+  const std::lock_guard lock(mutex_);
+  releases_.erase(pthread_self());
 }
 
 // This ledger has no definitions, so it keeps one site per kind whatever the stacks.
 void Limit::ApplyLocked(const Event& event) {
-  constexpr uint64_t kEventsBetweenCollections = 1 << 20;
   ledger_.Apply(event);
-  if (++events_ % kEventsBetweenCollections == 0) ledger_.Collect({});
+  if (++events_ < kEventsBetweenCollections || !releases_.empty()) return;
+  events_ = 0;
+  // It is not told when a thread ends, and needs a thread only to cancel a free in progress.
+  std::vector<uint32_t> threads;
+  for (const auto& [id, thread] : ledger_.state().threads) threads.push_back(thread.id);
+  for (const uint32_t thread : threads) {
+    if (thread != event.thread) ledger_.Apply({.thread = thread, .type = EventType::kThreadEnd});
+  }
+  ledger_.Collect({});
 }
 
 void Limit::Adjust(int device, size_t* free_bytes, size_t* total_bytes) {

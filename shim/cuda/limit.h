@@ -20,13 +20,22 @@ class Limit {
   // `outcome` is the allocation, or null if there was none.
   void Settle(const Event& request, const Event* outcome);
   void Apply(const Event& event);
+  // A free is applied before its real call, and its bytes must not be given out until that has returned.
+  // Call these around the Apply and the call, whatever the call's result.
+  void BeginRelease();
+  void EndRelease();
 
   // Turns the device's figures into those of the smaller device that the limit makes of it.
   void Adjust(int device, size_t* free_bytes, size_t* total_bytes);
 
  private:
-  static bool Covers(Kind kind);
+  struct PendingRelease {
+    uint64_t since_us = 0;
+    std::map<int16_t, uint64_t> bytes;  // By account.
+  };
+
   uint64_t BytesFor(int16_t account);
+  uint64_t Recorded(int16_t account) const;
   uint64_t Used(int16_t account);
   void ApplyLocked(const Event& event);
 
@@ -34,6 +43,7 @@ class Limit {
   std::mutex mutex_;
   Ledger ledger_;
   std::map<int16_t, uint64_t> admitted_;
+  std::map<pthread_t, PendingRelease> releases_;
   uint64_t events_ = 0;
 };
 

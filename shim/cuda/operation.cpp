@@ -117,6 +117,7 @@ Release::Release(Api api, Event event) noexcept
   const bool is_null = key == 0 && event.kind != Kind::kHandle;
   if (is_null || key + 1 == outer_pending_free_ || (session_ = ActiveSession()) == nullptr) return;
   this_thread.pending_free = key + 1;
+  if (session_->limit) Harmlessly([&] { session_->limit->BeginRelease(); });
   RecordCall(*session_, api, event_);
 }
 
@@ -132,6 +133,7 @@ void Release::Finish(int result) noexcept {
         .duration_us = duration_us, .api = event_.api, .type = EventType::kSlowCall, .kind = event_.kind};
     Record(*session_, slow, Detail::kRangeAndStack);
   }
+  if (session_->limit) Harmlessly([&] { session_->limit->EndRelease(); });
 }
 
 void Release::Cancel() noexcept {

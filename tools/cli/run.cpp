@@ -8,18 +8,40 @@
 #include "collector/trace/files.h"
 #include "collector/trace/recovery.h"
 #include "tools/cli/launch.h"
+#include "tools/cli/output_file.h"
+#include "tools/cli/process_tree.h"
 #include "tools/cli/reading.h"
+#include "tools/cli/summary_file.h"
+#include "tools/render/calibration.h"
 
 namespace vramtrace {
 namespace {
 
 // Tells this run's processes from others in the same trace.
 constexpr char kRunVariable[] = "VRAMTRACE_RUN";
+constexpr int kTimedOut = 124;  // As timeout(1) has it.
+constexpr uint64_t kCalibrationTimeoutUs = 120'000'000;
+constexpr uint64_t kGraceUs = 15'000'000;
+constexpr uint64_t kLeastPollUs = 100'000;
+constexpr uint64_t kLongestPollUs = 1'000'000;
+
+// The program's status is the result, whatever becomes of the work after it.
+template <class Work>
+void Attempt(bool quiet, Work&& work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    if (!quiet) std::cerr << "vramtrace: " << Printable(error.what()) << '\n';
+  }
+}
 
 class RunCommand : public Command {
  public:
   RunCommand() : Command("run", "Record a program", "vramtrace run -o traces -- python train.py --epochs 3") {
     for (const Setting& setting : AllSettings()) AddSetting(setting);
+    options.push_back(
+        TextOption("--summary", "FILE", "Write the report as JSON, with the sample series", summary_path_));
+    AddCalibrationOptions();
     options.push_back({"COMMAND", "", "", &command_});
   }
 
@@ -33,21 +55,45 @@ class RunCommand : public Command {
     const std::string run = std::to_string(getpid()) + '-' + std::to_string(WallUs());
     setenv(kRunVariable, run.c_str(), 1);
     PreloadShim(FindShim());
+    const StabilityRule rule = Rule(settings);
+    // A wrong path must show now, not after the run.
+    if (std::error_code error; !summary_path_.empty() && !std::filesystem::is_other(summary_path_, error)) {
+      const OutputFile trial(summary_path_, true);
+    }
+    std::optional<OutputFile> calibration_file;
+    if (!calibration_path_.empty()) calibration_file.emplace(calibration_path_, true);
 
+    Calibration calibration(rule);
+    CalibrationResult result;
+    std::optional<ProcessTree> tree;
+    if (until_stable_ || timeout_us_) tree.emplace();
     Child child(command_);
-    const int status = *child.Wait();
+    if (tree) result = Supervise(child, *tree, calibration, settings, run);
+    const int status = tree ? result.exit_status : child.Wait().value_or(0);
     std::signal(SIGPIPE, SIG_IGN);
     if (child.start_error() != 0) {
       std::cerr << "vramtrace: " << Printable(command_[0]) << ": " << ErrorText(child.start_error()) << '\n';
       return status;
     }
-    // The program's status is the result, whatever becomes of the summary.
-    try {
-      const std::vector<ProcessSource> sources = CollectProcesses(settings.dir, run);
-      if (!settings.quiet) Summarize(sources, settings.dir);
-    } catch (const std::exception& error) {
-      if (!settings.quiet) std::cerr << "vramtrace: " << Printable(error.what()) << '\n';
-    }
+    const std::vector<ProcessSource> sources = ProcessesOf(settings.dir, run);
+    Attempt(settings.quiet, [&] {
+      for (const ProcessSource& source : sources) Fold(source.folder);
+    });
+    // The files come first, since a scheduler's SIGKILL may be on its way.
+    if (!summary_path_.empty()) Attempt(false, [&] { WriteSummaryFile(sources, summary_path_); });
+    Attempt(false, [&] {
+      if (!tree) return;
+      calibration.Update(sources);
+      result.gpus = calibration.Peaks();
+      result.by_memory_alone = calibration.ByMemoryAlone();
+      if (!calibration_file) return;
+      WriteCalibrationJson(result, calibration_file->stream());
+      calibration_file->Commit();
+    });
+    if (settings.quiet) return status;
+    Attempt(false, [&] { Summarize(sources, settings.dir); });
+    Page page(std::cerr, WantsColour(STDERR_FILENO));
+    if (tree) WriteCalibration(result, page);
     return status;
   }
 
@@ -68,16 +114,84 @@ class RunCommand : public Command {
                        std::string(setting.ValueName()), help, take});
   }
 
-  static std::vector<ProcessSource> CollectProcesses(const std::string& trace, const std::string& run) {
+  void AddCalibrationOptions() {
+    options.insert(
+        options.end(),
+        {Switch("--until-stable", "Stop the program once its memory use has settled, and report its peak",
+                until_stable_),
+         TimeOption("--timeout", "Stop the program after this; 0 never does (120s with --until-stable)",
+                    timeout_us_),
+         TimeOption("--grace", "Time between SIGTERM and SIGKILL when stopping it (default 15s)", grace_us_),
+         TextOption("--calibration", "FILE", "Write why it stopped, and the peaks, as JSON",
+                    calibration_path_),
+         TimeOption("--stable-for", "Stable: the peak has not risen for this long (default 15s)",
+                    stable_.flat_us),
+         CountOption("--stable-warm-up", "Stable: ignore this many samples first (default 20)",
+                     stable_.warm_up),
+         CountOption("--stable-window", "Stable: judge by this many latest samples (default 20)",
+                     stable_.window),
+         CountOption("--stable-samples", "Stable: at least this many samples (default 30)", stable_.samples),
+         SizeOption("--stable-memory", "Stable: at least this much in use (default 100MiB)", stable_.memory),
+         CountOption("--stable-utilization", "Stable: utilisation deviates by fewer points (default 5)",
+                     stable_.utilization),
+         CountOption("--stable-power", "Stable: power deviates by fewer watts (default 10)", stable_.power)});
+  }
+
+  StabilityRule Rule(const Settings& settings) const {
+    if (!until_stable_ && stable_ != StableOptions{})
+      throw UsageError("the --stable options need --until-stable");
+    if (!until_stable_ && !timeout_us_ && (grace_us_ || !calibration_path_.empty())) {
+      throw UsageError("--grace and --calibration need --until-stable or --timeout");
+    }
+    if (stable_.window.value_or(2) < 2) throw UsageError("--stable-window is invalid: expected at least 2");
+    const StabilityRule usual;
+    return {
+        stable_.flat_us.value_or(usual.flat_us),       stable_.warm_up.value_or(usual.warm_up_samples),
+        stable_.window.value_or(usual.window_samples), stable_.samples.value_or(usual.least_samples),
+        stable_.memory.value_or(usual.least_bytes),    stable_.utilization.value_or(usual.utilization_points),
+        stable_.power.value_or(usual.power_watts),     settings.sample_interval_us != 0};
+  }
+
+  // Returns once the program has ended, or has been stopped.
+  CalibrationResult Supervise(Child& child, const ProcessTree& tree, Calibration& calibration,
+                              const Settings& settings, const std::string& run) const {
+    const uint64_t start_us = NowUs();
+    const uint64_t timeout_us = timeout_us_.value_or(kCalibrationTimeoutUs);
+    const uint64_t deadline_us = timeout_us != 0 ? start_us + timeout_us : UINT64_MAX;
+    const uint64_t poll_us = std::clamp(settings.sample_interval_us, kLeastPollUs, kLongestPollUs);
+    CalibrationResult result{.reason = StopReason::kTimeout, .exit_status = kTimedOut};
+    for (uint64_t wait_us = poll_us; result.reason == StopReason::kTimeout && NowUs() < deadline_us;) {
+      if (const std::optional<int> status =
+              child.Wait(std::min(wait_us, deadline_us - std::min(deadline_us, NowUs())))) {
+        return {*status == 0 ? StopReason::kExit : StopReason::kError, *status, NowUs() - start_us};
+      }
+      ProcessTree::ReapOrphans(child);
+      if (!until_stable_) continue;
+      const uint64_t read_us = NowUs();
+      calibration.Update(ProcessesOf(settings.dir, run));
+      result.unsettled = calibration.Unsettled(read_us);
+      if (result.unsettled.empty()) result = {StopReason::kStable, kExitDone};
+      // Reading a busy trace must not take a core from the job.
+      wait_us = std::max(poll_us, 4 * (NowUs() - read_us));
+    }
+    result.duration_us = NowUs() - start_us;
+    tree.Stop(child, grace_us_.value_or(kGraceUs));
+    return result;
+  }
+
+  static void Fold(const ProcessFolder& folder) {
+    try {
+      FoldRings(folder);
+    } catch (const TraceError&) {  // The rings stay, and are read where they are.
+    }
+  }
+
+  static std::vector<ProcessSource> ProcessesOf(const std::string& trace, const std::string& run) {
     std::vector<ProcessSource> sources;
     for (const std::string& entry : ListDirectory(trace)) {
       const ProcessFolder folder((trace + '/').append(entry));
       const std::optional<ProcessFile> process = folder.ReadProcessFile();
       if (!process || process->info.Environment(kRunVariable) != run) continue;
-      try {
-        FoldRings(folder);
-      } catch (const TraceError&) {  // The rings stay, and are read where they are.
-      }
       sources.push_back({folder, ""});
     }
     return sources;
@@ -97,7 +211,18 @@ class RunCommand : public Command {
     WriteRunSummary(AnalyzeJob(sources, symbolizer), trace, page);
   }
 
+  struct StableOptions {
+    std::optional<uint64_t> flat_us, warm_up, window, samples, memory, utilization, power;
+    bool operator==(const StableOptions&) const = default;
+  };
+
   std::vector<std::string> command_;
+  bool until_stable_ = false;
+  std::optional<uint64_t> timeout_us_;
+  std::optional<uint64_t> grace_us_;
+  std::string summary_path_;
+  std::string calibration_path_;
+  StableOptions stable_;
   bool quiet_ = false;
 };
 
