@@ -1,12 +1,11 @@
 """Which sites are growing, which have levelled off, and which are merely there."""
 
-import signal
-
 import pytest
+from answers import loops
+from answers.loops import KILLED, warnings
 from harness import GiB, MiB, functions, marked_line
 
 SOURCE = "scenarios/programs/growth.cpp"
-KILLED = -signal.SIGKILL
 
 LEAKS = [
     "leak",
@@ -30,25 +29,11 @@ def verdict(holder):
 
 
 def suspects(report):
-    holders = report["processes"][0]["devices"][0]["holders"]
-    return [holder for holder in holders if any(name.endswith("Suspect") for name in full_names(holder))]
-
-
-def full_names(holder):
-    return [
-        (frame["function"] or "").replace("(anonymous namespace)::", "").split("(")[0]
-        for frame in holder["stack"]
-    ]
-
-
-def warnings(report):
-    return [finding["message"] for finding in report["findings"] if finding["severity"] != "info"]
+    return loops.suspects(report["processes"][0]["devices"][0]["holders"])
 
 
 def run_loop(lab, shape, steps=50, ranges="ranges", end="kill", seed=1):
-    return lab.run(
-        "growth", "loop", shape, steps, ranges, end, seed, status=KILLED if end == "kill" else 0
-    ).report()
+    return loops.run_loop(lab, shape, steps, ranges, end, seed).report()
 
 
 @pytest.mark.parametrize(("ranges", "end"), [("ranges", "kill"), ("bare", "exit")])

@@ -1,7 +1,9 @@
 #include <iostream>
 
+#include "tools/cli/moment_option.h"
 #include "tools/cli/reading.h"
 #include "tools/render/json.h"
+#include "tools/render/moments_output.h"
 
 namespace vramtrace {
 namespace {
@@ -10,16 +12,42 @@ class ReportCommand : public ReadingCommand {
  public:
   ReportCommand()
       : ReadingCommand("report", "Show each process's peak, totals and holders",
-                       "vramtrace report traces --rank 3 --top 20") {
+                       "vramtrace report traces --rank 3 --at peak --by range") {
+    options.push_back(
+        MomentOption("--at", "Show this moment: a TIME is 90s since the start, or 03:12:44", at_));
+    options.push_back(ChoiceOption("--by", {"stack", "range", "library", "thread", "kind"},
+                                   "Group the holders; range adds each NVTX range's peak, growth and count",
+                                   asked_.by));
+    options.push_back(TextOption(
+        "--range", "PATTERN", "Only what matching NVTX ranges allocated: forward, 'step 17', 'layer*/attn'",
+        asked_.range));
     AddTextOptions();
   }
 
   int Run() override {
-    const JobResult job = ReadJob();
+    const bool is_plain = !at_ && asked_.by.empty() && asked_.range.empty();
+    if (is_plain && !json_ && !text_options().all) need_ = Need::kHoldersOfFew;
+    JobResult job = ReadJob();
     Page page = StandardPage();
-    json_ ? WriteReportJson(job, std::cout) : WriteReportText(job, text_options(), page);
+    if (is_plain) {
+      json_ ? WriteReportJson(job, std::cout) : WriteReportText(job, text_options(), page);
+      return kExitDone;
+    }
+    const Breakdown breakdown = BreakDownWithProgress(job);
+    json_ ? WriteBreakdownJson(breakdown, job, std::cout)
+          : WriteBreakdownText(breakdown, job, text_options(), page);
     return kExitDone;
   }
+
+ private:
+  Breakdown BreakDownWithProgress(JobResult& job) {
+    asked_.when = at_.value_or(When{});
+    ProgressLine line;
+    return BreakDown(job, asked_, symbolizer(), [&](size_t done, size_t total) { line.Show(done, total); });
+  }
+
+  std::optional<When> at_;
+  BreakdownOptions asked_;
 };
 
 const Registration<ReportCommand> kRegistration(30);

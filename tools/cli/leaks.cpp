@@ -1,0 +1,36 @@
+#include <iostream>
+
+#include "tools/cli/reading.h"
+#include "tools/render/leaks_output.h"
+
+namespace vramtrace {
+namespace {
+
+class LeaksCommand : public ReadingCommand {
+ public:
+  LeaksCommand()
+      : ReadingCommand("leaks", "Tell the sites that keep growing from caches and weights",
+                       "vramtrace leaks traces --suppressions known.supp") {
+    options.push_back({"--suppressions", "FILE",
+                       "Leave out the sites named in this file, by lines such as leak:LoadWeights",
+                       &suppressions_});
+    AddTextOptions();
+  }
+
+  int Run() override {
+    std::vector<Suppression> rules = ReadSuppressions(suppressions_);
+    JobResult job = ReadJob();
+    const LeakReport report = FindLeaks(job, std::move(rules), symbolizer());
+    Page page = StandardPage();
+    json_ ? WriteLeaksJson(report, job, std::cout) : WriteLeaksText(report, job, text_options(), page);
+    return kExitDone;
+  }
+
+ private:
+  std::vector<std::string> suppressions_;
+};
+
+const Registration<LeaksCommand> kRegistration(50);
+
+}  // namespace
+}  // namespace vramtrace
