@@ -108,7 +108,9 @@ bool Definitions::AddStack(Stack stack) {
       if (!inside_torch) stack.entry = python_frames;
     } else if (const Module* module = FindModule(frame->module)) {
       const std::string_view name = module->Name();
-      if (name.starts_with("libcudart") || name.starts_with("libcuda.")) continue;
+      constexpr std::string_view kGoBetweens[] = {"libcudart", "libcuda.", "libffi", "_ctypes"};
+      const auto is_prefix = [&](std::string_view prefix) { return name.starts_with(prefix); };
+      if (std::any_of(std::begin(kGoBetweens), std::end(kGoBetweens), is_prefix)) continue;
       stack.library = module->id;
       stack.from_framework = name.starts_with("libc10_cuda");
     }

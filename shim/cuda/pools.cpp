@@ -66,9 +66,21 @@ void Pools::Destroy(Pool& pool) {
 }
 
 // One thread at a time reads a pool, and reads again for any that came meanwhile. So readings are published
-// in the order that they were taken, and nobody waits.
+// in the order that they were taken, and the program's threads never wait for each other.
 void Pools::Observe(Pool& pool, bool even_if_same) {
-  if (!HoldsDeviceMemory(pool) || session_.captures.AnyOpen() || pool.reads_wanted++ != 0) return;
+  if (!HoldsDeviceMemory(pool) || session_.captures.AnyOpen()) return;
+  const int in_background = OwnThread::IsCurrent() ? 1 : 0;
+  pool.background_readers += in_background;
+  if (pool.reads_wanted++ == 0) {
+    ReadForAll(pool, even_if_same);
+  } else if (in_background == 0) {
+    // Left to our own thread, this reading could come after the program's next trim, and miss a peak.
+    SpinUntil([&] { return pool.background_readers == 0; });
+  }
+  pool.background_readers -= in_background;
+}
+
+void Pools::ReadForAll(Pool& pool, bool even_if_same) {
   uint32_t served = 0;
   do {
     served = pool.reads_wanted;

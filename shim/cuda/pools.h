@@ -19,6 +19,7 @@ class Pools {
     std::atomic<uint64_t> reserved_bytes;
     std::atomic<uint64_t> release_threshold;
     std::atomic<uint32_t> reads_wanted;
+    std::atomic<int> background_readers;
   };
 
   explicit Pools(Session& session) : session_(session) {}
@@ -43,6 +44,7 @@ class Pools {
   uint64_t TrimAll(int device);
 
  private:
+  void ReadForAll(Pool& pool, bool even_if_same);
   void Read(Pool& pool, bool even_if_same);
   void RecordReserve(const Pool& pool, uint16_t flags);
 

@@ -27,7 +27,7 @@ VIEWS = [
     "check --max-peak 1M",
     "watch",
 ]
-VALID = '=a,"b"\n</script>\x1b[2J\x1b]0;title\x07\u009b\r\t' + "層" * 60 + "🔥" * 20 + " tail"
+VALID = '=a,"b"\n</script>\x1b[2J\x1b]0;title\x07\u009b\r\t' + "層" * 60 + "🔥⭐" * 20 + " tail"
 NAME = VALID.encode() + b"\xff\xc3("
 
 

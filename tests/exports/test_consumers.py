@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -269,3 +270,36 @@ def test_stormlog_bundles_an_oom_whose_events_are_gone(lab, tmp_path):
     assert len(facts) == 2
     assert [[fact[key] for key in keys] for fact in facts] == [[oom[key] for key in keys] for oom in expected]
     assert facts[0]["holders"][0]["bytes"] == 300 * MiB
+
+
+def test_samples_and_alerts(lab, tmp_path):
+    settings = {"VRAMTRACE_SAMPLE_INTERVAL": "10ms", "VRAMTRACE_WARN_AT": "200MiB"}
+    run, child = lab.start("exports", "training", 0, "wait", CUDASIM_DEVICES=2, **settings)
+    assert child.stdout.readline() == "ready\n"
+    wanted = {"used_bytes", "warning"}
+    deadline = time.monotonic() + 60
+    while not wanted <= {
+        row["metric"]
+        for row in rows_of(run, "--device", 0, "--type", "sample,notice")
+        if (row["value"] or 0) > 300 * MiB or row["type"] == "notice"
+    }:
+        assert time.monotonic() < deadline
+    child.kill()
+    child.wait()
+
+    rows = rows_of(run, "--device", 0, "--type", "sample,notice")
+    used = [row["value"] for row in rows if row["metric"] == "used_bytes"]
+    warning = next(row for row in rows if row["metric"] == "warning")
+    assert warning["value"] >= 200 * MiB and warning["message"] and warning["bytes"] is None
+
+    options = ("--device", 0, "--type", "sample,notice")
+    events = json.loads(export(run, "perfetto", tmp_path / "a.json", *options).read_text())["traceEvents"]
+    key = "sampled used_bytes"
+    assert [event["args"][key] for event in events if key in event.get("args", {})] == [*used, used[-1]]
+    lines = export(run, "stormlog", tmp_path / "a.jsonl", *options).read_text().splitlines()
+    events = [json.loads(line) for line in lines]
+    samples = [event for event in events if event["event_type"] == "sample"]
+    assert [event["device_used_bytes"] for event in samples] == [
+        max(value, event["allocator_reserved_bytes"]) for value, event in zip(used, samples, strict=True)
+    ]
+    assert warning["message"] in [event["context"] for event in events if event["event_type"] == "warning"]

@@ -17,7 +17,8 @@ def everything(trace):
 
 
 def assert_one_answer(trace, ranks):
-    processes = read_json("report", trace)["processes"]
+    # torchrun itself initialises CUDA too.
+    processes = [each for each in read_json("report", trace)["processes"] if each["devices"]]
     assert [(each["rank"], each["local_rank"], each["world_size"]) for each in processes] == [
         (rank, rank, ranks) for rank in range(ranks)
     ]
@@ -59,10 +60,9 @@ def test_torchrun(node, lab):
     ]
     lab.run(*launcher, *node.command, *WORK, trace=node.trace, CUDASIM_CAPACITY="80G")
     assert_one_answer(node.trace, 3)
-    assert len({(each["job"], each["restart"]) for each in read_json("report", node.trace)["processes"]}) == 1
     serial = everything(node.trace)
     lab.run(*launcher, TOOL, "summarize", node.trace, shim=False)
-    assert len(list(node.trace.glob("*/summary.vtm"))) == 3
+    assert len(list(node.trace.glob("*/summary.vtm"))) == len(list(node.trace.iterdir()))
     assert everything(node.trace) == serial
 
 

@@ -143,5 +143,5 @@ def test_the_demo_is_diagnosed_as_the_readme_shows(lab):
 def test_text_names_the_callers_of_an_allocators_wrapper(lab):
     run = lab.run("volume", "early_peak_then_churn")
     text = vramtrace("report", run.trace).stdout
-    assert re.search(r"warm up +scenario.h:\d+ < volume.cpp:\d+ WarmUp", text)
-    assert re.search(r"load weights +scenario.h:\d+ < volume.cpp:\d+ LoadWeights", text)
+    assert re.search(r"warm up +scenario.h:\d+, from volume.cpp:\d+ WarmUp", text)
+    assert re.search(r"load weights +scenario.h:\d+, from volume.cpp:\d+ LoadWeights", text)

@@ -37,7 +37,7 @@ bool FailedWithRoomToSpare(const OomResult& oom, const Evidence& evidence) {
 bool IsMostlyUntracked(const Evidence& evidence) {
   const uint64_t untracked = evidence.own_untracked.value_or(0) + evidence.unattributed;
   if (!Covers(untracked, evidence)) return false;
-  if (evidence.hoarded_objects != nullptr) return untracked >= Percent(evidence.total, 4);
+  if (evidence.hoarded_objects != nullptr) return untracked >= Percent(evidence.total, 3);
   return untracked > evidence.live ||
          (untracked >= Percent(evidence.total, 25) && untracked > kLargestContextBytes);
 }

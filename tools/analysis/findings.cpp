@@ -176,6 +176,13 @@ class Finder {
       if (count == 0 ||
           (kind != NoticeKind::kWarning && kind != NoticeKind::kCritical && kind != NoticeKind::kHostMemory))
         continue;
+      const auto is_graver = [&, device = latest.event.device](const NoticeTotals& other) {
+        return other.count != 0 && other.latest.kind() == NoticeKind::kCritical &&
+               other.latest.event.device == device;
+      };
+      if (kind == NoticeKind::kWarning &&
+          std::any_of(result_.notice_totals.begin(), result_.notice_totals.end(), is_graver))
+        continue;
       const auto first =
           std::find_if(result_.notices.begin(), result_.notices.end(),
                        [&, device = latest.event.device](const Notice& notice) {

@@ -73,7 +73,7 @@ std::vector<std::string> SiteLabels(std::span<const Holder> holders) {
       telling = std::max<size_t>(telling, differs - own.begin());
     }
     if (telling != 0 && telling < own.size())
-      labels[i] = own[0].substr(0, own[0].find(' ')) + " < " + own[telling];
+      labels[i] = own[0].substr(0, own[0].find(' ')) + ", from " + own[telling];
   }
   return labels;
 }

@@ -102,13 +102,15 @@ void GatherFindings(JobResult& job) {
                                 (oom->range_path.empty() ? "" : " in " + JoinPath(oom->range_path)) + ": " +
                                 oom->explanation});
   }
-  std::map<std::pair<std::string, std::string>, size_t> indexes;
+  std::map<std::tuple<std::string, Severity, std::string>, size_t> indexes;
   std::vector<std::pair<const Finding*, std::vector<const ProcessResult*>>> shared;
   for (const ProcessResult& process : job.processes) {
     for (const Finding& finding : process.findings) {
-      const auto [entry, is_new] = indexes.try_emplace({finding.kind, finding.message}, shared.size());
+      const auto [entry, is_new] =
+          indexes.try_emplace({finding.kind, finding.severity, finding.message}, shared.size());
       if (is_new) shared.push_back({&finding, {}});
-      shared[entry->second].second.push_back(&process);
+      std::vector<const ProcessResult*>& having = shared[entry->second].second;
+      if (having.empty() || having.back() != &process) having.push_back(&process);
     }
   }
   for (const auto& [finding, processes] : shared) {

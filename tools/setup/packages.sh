@@ -4,8 +4,8 @@
 build_packages=(g++ cmake ninja-build ccache pkg-config python3 python3-venv libcli11-dev libfmt-dev libspdlog-dev
   libzstd-dev libxxhash-dev robin-map-dev libdw-dev libelf-dev libunwind-dev libprotozero-dev zlib1g-dev
   libjs-dygraphs libgtest-dev libgmock-dev libbenchmark-dev)
-test_packages=(chromium clang ffmpeg git libclang-rt-dev nodejs openmpi-bin tmux)
-full_test_packages=(golang-go python3-dbg)
+test_packages=(chromium clang ffmpeg git libclang-rt-dev openmpi-bin tmux)
+full_test_packages=(golang-go nodejs python3-dbg)
 lint_packages=(clang-format clang-tidy shellcheck)
 
 # install_packages PACKAGE...: installs those that are missing.
