@@ -43,8 +43,9 @@ int GoBetween(void* argument) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != errand.program) return 0;
   prctl(PR_SET_NAME, "vramtrace-wait");
-  struct sigaction by_default {};
-  sigaction(SIGCHLD, &by_default, nullptr);
+  // The program may ignore SIGCHLD, which would lose the status. These dispositions are a copy of its own.
+  const uint64_t by_default[4]{};
+  syscall(SYS_rt_sigaction, SIGCHLD, by_default, nullptr, sizeof(uint64_t));
   pid_t command = 0;
   const int error = posix_spawn(&command, "/bin/sh", &errand.files, &errand.attributes, errand.arguments,
                                 errand.environment);
