@@ -50,6 +50,8 @@ def test_figures_equal_pytorchs_own(torch, model, allocator):
     (device,) = report["processes"][0]["devices"]
     assert [finding for finding in report["findings"] if finding["severity"] != "info"] == []
 
+    assert read_json("check", run.trace)["passed"]
+
     if allocator == "async":
         assert device["framework"] is None
         ours = (device["pool"]["used_bytes"], device["pool"]["peak_used_bytes"])
@@ -91,6 +93,8 @@ def test_kept_outputs_are_a_leak_at_their_line(torch, allocator):
         or allocator == "async"
     )
     assert "module.py" not in text and "libtorch" not in text
+    growing = [leak for leak in read_json("leaks", run.trace)["leaks"] if leak["verdict"] == "growing"]
+    assert {own_lines(leak)[0] for leak in growing} == {line("forward")}
     everything = vramtrace("oom", run.trace, "--all-frames").stdout
     assert "module.py" in everything and "libtorch" in everything
 

@@ -2,7 +2,7 @@ import shutil
 import subprocess
 
 import pytest
-from harness import ROOT, SIM, finding_kinds, marked_line, vramtrace
+from harness import ROOT, SIM, clean_environment, finding_kinds, marked_line, vramtrace
 
 SOURCE = "scenarios/special/symbols.cpp.in"
 
@@ -76,3 +76,23 @@ def test_depth_limits_the_stack_and_zero_turns_it_off(lab):
     assert len([frame for frame in holder["stack"] if not frame["inlined"]]) == 2
     (holder,) = lab.run(program, VRAMTRACE_STACK_DEPTH=0).device()["holders"]
     assert (holder["stack"], holder["bytes"]) == ([], 4096)
+
+
+def test_debuginfod_is_asked_only_when_wanted(lab):
+    program = build(lab.folder / "app", f"-Wl,--build-id=0x{'ab' * 20}", extra=1)
+    run = lab.run(program)
+    served = lab.folder / "server/buildid" / ("ab" * 20)
+    served.mkdir(parents=True)
+    program.rename(served / "debuginfo")
+    server = {
+        "DEBUGINFOD_URLS": f"file://{lab.folder}/server",
+        "DEBUGINFOD_CACHE_PATH": str(lab.folder / "cache"),
+    }
+
+    def report(*flags):
+        return vramtrace("report", run.trace, *flags, env=clean_environment() | server).stdout
+
+    assert "BuildLayer" not in report()
+    assert not (lab.folder / "cache").exists()
+    assert "BuildLayer" in report("--debuginfod", "--all-frames")
+    assert "BuildLayer" not in report("--all-frames")

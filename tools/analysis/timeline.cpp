@@ -80,10 +80,13 @@ class Track {
 
 class Builder : public ReplayObserver {
  public:
-  Builder(const Timeline& window, const ProcessResult& process) : window_(window), result_{&process} {
+  Builder(const Timeline& window, const ProcessResult& process, std::function<void(uint64_t)> on_read)
+      : window_(window), result_{&process}, on_read_(std::move(on_read)) {
     for (const DeviceResult& device : process.devices)
       tracks_.try_emplace(device.info.ordinal, window, device);
   }
+
+  void OnSegmentRead(uint64_t bytes) override { on_read_(bytes); }
 
   void OnRestore(const Recording& recording) override {
     const LedgerState& state = recording.ledger->state();
@@ -166,6 +169,7 @@ class Builder : public ReplayObserver {
 
   const Timeline& window_;
   ProcessTimeline result_;
+  std::function<void(uint64_t)> on_read_;
   std::map<int16_t, Track> tracks_;
   uint64_t shortest_kept_us_ = 0;
 };
@@ -195,8 +199,14 @@ Timeline BuildTimeline(const JobResult& job, const TimelineOptions& options) {
     throw std::invalid_argument("--interval must be more than " +
                                 FormatDuration(span_us / kMaxTimelineBuckets));
   }
+  uint64_t read_bytes = 0;
+  uint64_t all_bytes = 0;
+  for (const ProcessResult& process : job.processes) all_bytes += process.segment_bytes;
+  const auto on_read = [&](uint64_t bytes) {
+    if (options.progress) options.progress(read_bytes += bytes, all_bytes);
+  };
   for (const ProcessResult& process : job.processes) {
-    Builder builder(timeline, process);
+    Builder builder(timeline, process, on_read);
     timeline.processes.push_back(builder.Finish(ReadRecording(process.source, &builder)));
   }
   return timeline;

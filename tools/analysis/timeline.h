@@ -9,7 +9,8 @@ struct TimelineOptions {
   std::optional<uint64_t> from_us;
   std::optional<uint64_t> to_us;
   std::optional<uint64_t> interval_us;
-  size_t buckets = 0;  // Used if there is no interval.
+  size_t buckets = 0;         // Used if there is no interval.
+  ProgressCallback progress;  // In bytes.
 };
 
 inline constexpr size_t kMaxTimelineBuckets = 1'000'000;

@@ -15,17 +15,24 @@ class TimelineCommand : public ReadingCommand {
     options.push_back(TimeOption("--to", "End this long after recording began", window_.to_us));
     options.push_back(TimeOption("--interval", "The length of one bucket (default: to fit the chart)",
                                  window_.interval_us));
+    need_ = Need::kOnlyOoms;
   }
 
   int Run() override {
     const JobResult job = ReadJob();
-    const Timeline timeline = BuildTimeline(job, window_);
+    const Timeline timeline = Build(job);
     Page page = StandardPage();
     json_ ? WriteTimelineJson(timeline, job, std::cout) : WriteTimelineText(timeline, job, page);
     return kExitDone;
   }
 
  private:
+  Timeline Build(const JobResult& job) const {
+    ProgressLine progress;
+    TimelineOptions window = window_;
+    window.progress = [&](size_t done, size_t total) { progress.Show(done, total); };
+    return BuildTimeline(job, window);
+  }
   TimelineOptions window_{.buckets = kChartColumns};
 };
 

@@ -4,7 +4,7 @@
 build_packages=(g++ cmake ninja-build ccache pkg-config python3 python3-venv libcli11-dev libfmt-dev libspdlog-dev
   libzstd-dev libxxhash-dev robin-map-dev libdw-dev libelf-dev libunwind-dev libprotozero-dev zlib1g-dev
   libjs-dygraphs libgtest-dev libgmock-dev libbenchmark-dev)
-test_packages=(chromium clang ffmpeg git libclang-rt-dev openmpi-bin tmux)
+test_packages=(chromium clang ffmpeg git libclang-rt-dev libdebuginfod1 openmpi-bin tmux)
 full_test_packages=(golang-go nodejs python3-dbg)
 lint_packages=(clang-format clang-tidy shellcheck)
 

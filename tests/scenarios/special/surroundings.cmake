@@ -1,0 +1,2 @@
+scenario_library(surroundings special/surroundings.cpp)
+target_compile_options(scenario_lib_surroundings PRIVATE -U_FORTIFY_SOURCE)
