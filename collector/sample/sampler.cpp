@@ -81,9 +81,10 @@ void Sampler::Run() {
     } catch (const std::exception&) {  // Out of memory, so this round is incomplete.
     }
     if (served_.exchange(is_last ? UINT64_MAX : request) != request || is_last) done_.Raise();
-    // Its end would be one more event, at a time when the trace is being closed.
-    while (is_last) work_.Wait(work_.Read(), kLongestRetryUs);
+    if (is_last) break;
   }
+  // The thread's end would be one more event, at a time when the trace is being closed.
+  for (;;) work_.Wait(work_.Read(), kLongestRetryUs);
 }
 
 void Sampler::SampleAll(bool memory_only) {
