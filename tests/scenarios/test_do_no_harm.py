@@ -43,8 +43,7 @@ def test_shim_needs_only_public_glibc():
     )
     imports = [line.split() for line in tool_output("nm", "--dynamic", "--undefined-only", SHIM).splitlines()]
     assert [name for kind, name in imports if kind == "U" and "@GLIBC_2." not in name] == []
-    # The process that waits for an action's command needs sigaction. A scenario checks the program's own.
-    assert not {name.partition("@")[0] for _, name in imports} & {"signal", "fork", "system"}
+    assert not {name.partition("@")[0] for _, name in imports} & {"sigaction", "signal", "fork", "system"}
 
 
 def test_shim_exports_only_hooks_and_its_api():
