@@ -1,5 +1,6 @@
 #include "shim/nvtx/names.h"
 
+#include <bit>
 #include <cstring>
 #include <memory>
 
@@ -50,7 +51,7 @@ std::string_view ClippedName(const char* name) {
 void AssignUtf8(const wchar_t* name, std::string& text) {
   text.clear();
   for (; name != nullptr && *name != 0 && text.size() + 4 <= kMaxNameBytes; ++name) {
-    auto code = static_cast<uint32_t>(*name);
+    auto code = std::bit_cast<uint32_t>(*name);
     if (code > 0x10ffff || (code >= 0xd800 && code < 0xe000)) code = 0xfffd;
     const int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
     constexpr uint8_t kLeads[] = {0, 0xc0, 0xe0, 0xf0};

@@ -188,7 +188,7 @@ def test_memory_from_a_capture_that_never_ended_is_named(lab):
 
 
 def test_a_graph_that_was_never_launched_holds_nothing(lab):
-    run = lab.run("growth", "captured", "async")
+    run = lab.run("growth", "captured", "async", CUDASIM_CONTEXT_BYTES="1M")
     assert (run.device()["peak_bytes"], run.device()["holders"], run.report()["findings"]) == (0, [], [])
     assert read_json("leaks", run.trace)["leaks"] == []
 

@@ -25,7 +25,8 @@ HOST = """
 import ctypes, contextlib, sys
 library, memray_file, *arguments = sys.argv[1:]
 run = ctypes.CDLL(library).RunPattern
-with __import__("memray").Tracker(memray_file, native_traces=True) if memray_file else contextlib.nullcontext():
+tracker = memray_file and __import__("memray").Tracker(memray_file, native_traces=True)
+with tracker or contextlib.nullcontext():
     run(*map(int, arguments))
 """
 
@@ -60,9 +61,7 @@ def bytes_per_event(trace):
 
 
 def main():
-    print(
-        f"{'added ns per event':34}{'vramtrace':>10}{'heaptrack':>10}{'memray':>10}  the faster peer's over ours"
-    )
+    print(f"{'added ns per event':34}{'vramtrace':>10}{'heaptrack':>10}{'memray':>10}  peer/ours")
     for pattern, threads in CASES:
         best = {}
         for _ in range(ROUNDS):

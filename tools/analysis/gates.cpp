@@ -131,10 +131,11 @@ Gate BaselineGate(const JobResult& job, const JobResult& baseline, uint64_t mill
           before == 0
               ? "all"
               : Percent(static_cast<double>(device.peak_bytes - before) / static_cast<double>(before));
-      gate.problems.push_back(PlaceOf(process, device.info.ordinal) + " peaked at " +
-                              FormatBytes(device.peak_bytes) + ", " + excess + " over the baseline's " +
-                              FormatBytes(before) + " (" + allowed +
-                              " is allowed); vramtrace diff shows the sites");
+      std::string problem =
+          PlaceOf(process, device.info.ordinal) + " peaked at " + FormatBytes(device.peak_bytes);
+      problem.append(", ").append(excess).append(" over the baseline's ").append(FormatBytes(before));
+      gate.problems.push_back(
+          problem.append(" (").append(allowed).append(" is allowed); vramtrace diff shows the sites"));
     }
   }
   return gate;

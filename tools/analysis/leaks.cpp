@@ -159,7 +159,7 @@ LeakReport FindLeaks(JobResult& job, std::vector<Suppression> suppressions, Symb
 }
 
 std::string SiteAndCaller(const Frames& stack) {
-  const std::string site = SiteOf(stack);
+  std::string site = SiteOf(stack);
   const Frames own = OwnFrames(stack);
   const auto named =
       std::find_if(own.begin(), own.end(), [&](const Frame* frame) { return Describe(*frame) == site; });
