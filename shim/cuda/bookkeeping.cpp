@@ -63,8 +63,7 @@ void PlaceInPool(Acquisition& allocation, CUmemoryPool pool, CUstream stream, bo
       if (device == kNoDevice) return;
       // The handle may be a destroyed pool's, and go to a pool of another kind or device next.
       if (pool != nullptr && !is_valid) return allocation.At({0, device});
-      known = pool != nullptr ? session.pools.Learn(pool, Kind::kPoolBlock, device)
-                              : session.pools.CurrentOf(device);
+      known = pool != nullptr ? session.pools.LearnUnseen(pool, device) : session.pools.CurrentOf(device);
     }
     // Pool blocks outlive their context, so they are given none.
     allocation.At({0, known != nullptr ? known->device.load() : device});

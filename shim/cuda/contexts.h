@@ -34,6 +34,7 @@ class Contexts {
 
   // Defines the device in the trace, the first time. Its size is 0 if the driver does not tell.
   void Introduce(int device);
+  bool IsIntroduced(int device) const { return devices_[device].introduced; }
   uint64_t TotalBytes(int device);
 
   std::atomic<int>& PrimaryRetains(CUdevice device) { return devices_[device].primary_retains; }

@@ -50,6 +50,13 @@ Pools::Pool* Pools::CurrentOf(int device) {
   return session_.driver.device_pool(&handle, device) ? Learn(handle, Kind::kPoolBlock, device) : nullptr;
 }
 
+Pools::Pool* Pools::LearnUnseen(CUmemoryPool handle, int device) {
+  for (int other = 0; other < kMaxDevices && Find(handle) == nullptr; ++other) {
+    if (other != device && session_.contexts.IsIntroduced(other)) CurrentOf(other);
+  }
+  return Learn(handle, Kind::kPoolBlock, device);
+}
+
 Pools::Pool* Pools::GraphMemoryOf(int device) {
   if (!Contexts::IsDevice(device)) return nullptr;
   return Learn(reinterpret_cast<CUmemoryPool>(&graph_handles_[device]), Kind::kGraphBlock, device);

@@ -28,6 +28,9 @@ class Pools {
   Pool* Find(CUmemoryPool handle) { return table_.Find(handle); }
   Pool* Learn(CUmemoryPool handle, Kind kind, int device);
   Pool* CurrentOf(int device);
+  // A pool that came by a route that we did not see. Unless it is a used device's own, it is taken for
+  // `device`'s.
+  Pool* LearnUnseen(CUmemoryPool handle, int device);
   Pool* GraphMemoryOf(int device);
   // Returns once nobody reads it any more.
   void Hide(Pool& pool);

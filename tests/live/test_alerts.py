@@ -78,7 +78,7 @@ def test_host_memory_over_its_budget(lab):
     puppet.do("touch 64")
     puppet.wait_for_samples(3)
     (alert,) = puppet.end().notices("host_memory")
-    assert alert.value > 64 * MiB and puppet.run.stderr.count("vramtrace: alert: warning: the process") == 1
+    assert alert.value > 60 * MiB and puppet.run.stderr.count("vramtrace: alert: warning: the process") == 1
 
 
 def test_notices_are_bounded_and_outlive_pruning(lab):

@@ -124,3 +124,5 @@ def test_the_summary_is_complete_after_a_schedulers_signal(lab, number):
         200 * MiB,
     )
     assert summary["summary"] and summary["series"]
+    # A scheduler may kill `run` too, and the trace alone must then give the same.
+    assert run.report("--series") == summary

@@ -132,9 +132,9 @@ def assert_walk_matches(run):
         assert graph["reserved_bytes"] == truth["graph_reserved_bytes"]
 
 
-# Short walks end before a reset or a higher peak can hide a mistake.
+# Short walks end before a reset or a higher peak can hide a mistake. 149 meets a pool that no hook saw made.
 @pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(s, marks=pytest.mark.full) for s in range(12, 200))]
+    "seed", [*range(12), 149, *(pytest.param(s, marks=pytest.mark.full) for s in range(12, 200) if s != 149)]
 )
 def test_short_random_walk_matches_the_simulator(lab, seed):
     assert_walk_matches(walk(lab, seed, 300 + 100 * (seed % 20)))

@@ -4,6 +4,7 @@
 #include "tools/cli/reading.h"
 #include "tools/render/json.h"
 #include "tools/render/moments_output.h"
+#include "tools/render/overview.h"
 
 namespace vramtrace {
 namespace {
@@ -21,14 +22,22 @@ class ReportCommand : public ReadingCommand {
     options.push_back(TextOption(
         "--range", "PATTERN", "Only what matching NVTX ranges allocated: forward, 'step 17', 'layer*/attn'",
         asked_.range));
+    options.push_back(
+        Switch("--series", "With --json, add the sample series, as `run --summary` does", series_));
     AddTextOptions();
   }
 
   int Run() override {
     const bool is_plain = !at_ && asked_.by.empty() && asked_.range.empty();
+    if (series_ && !(json_ && is_plain))
+      throw UsageError("--series goes with --json, and without --at, --by or --range");
     if (is_plain && !json_ && !text_options().all) need_ = Need::kHoldersOfFew;
     JobResult job = ReadJob();
     Page page = StandardPage();
+    if (series_) {
+      WriteSummaryJson(job, ReadMetricSeries(job), std::cout);
+      return kExitDone;
+    }
     if (is_plain) {
       json_ ? WriteReportJson(job, std::cout) : WriteReportText(job, text_options(), page);
       return kExitDone;
@@ -48,6 +57,7 @@ class ReportCommand : public ReadingCommand {
 
   std::optional<When> at_;
   BreakdownOptions asked_;
+  bool series_ = false;
 };
 
 const Registration<ReportCommand> kRegistration(30);
