@@ -21,9 +21,9 @@ def python(request):
 
 @pytest.fixture
 def torch(lab, python):
-    def run(*arguments, allocator="native", runner=lab.run, **options):
+    def run(*arguments, allocator="native", **options):
         settings = {"CUDASIM_CAPACITY": "1G", "PYTORCH_CUDA_ALLOC_CONF": ALLOCATORS[allocator], **options}
-        return runner(python, "-W", "ignore", PROGRAMS, *arguments, timeout=600, **settings)
+        return lab.run(python, "-W", "ignore", PROGRAMS, *arguments, timeout=600, **settings)
 
     return run
 
@@ -211,8 +211,10 @@ def test_pytorchs_own_profiler_and_history_are_unchanged(torch):
     )
 
 
-def test_forked_loader_workers_change_nothing(torch, lab):
-    run = torch("loader", runner=lab.compare)
+def test_forked_loader_workers_change_nothing(torch):
+    # How many blocks the pinning thread takes depends on timing, so the two runs' calls cannot be compared.
+    plain, run = (torch("loader", shim=shim) for shim in (False, True))
+    assert (run.stdout, run.stderr) == (plain.stdout, plain.stderr)
     run.assert_matches_simulator()
     assert run.process()["pinned_live_bytes"] > 0
 
