@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "collector/trace/arithmetic.h"
 #include "collector/trace/clock.h"
 #include "collector/trace/metrics.h"
 
@@ -13,8 +14,6 @@ constexpr uint64_t kCalmUs = 1'000'000;
 constexpr uint64_t kLeastIdleBytes = 32 << 20;
 constexpr size_t kMaxLargeSites = 4096;
 constexpr size_t kMaxQueued = 8192;
-
-uint64_t Less(uint64_t a, uint64_t b) { return a - std::min(a, b); }
 
 bool IsFuller(const Pressure& a, const Pressure& b) {
   return b.whole_bytes == 0 ||

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "collector/trace/arithmetic.h"
 #include "collector/trace/checkpoint.h"
 #include "collector/trace/event_codec.h"
 #include "collector/trace/files.h"
@@ -16,8 +17,6 @@ namespace {
 constexpr size_t kMaxProblems = 32;
 constexpr size_t kEventsPerRingBatch = 16'384;
 constexpr int kListingsOfLiveTrace = 64;
-
-uint64_t Excess(uint64_t more, uint64_t less) { return more > less ? more - less : 0; }
 
 [[noreturn]] void RefuseNewer(const std::string& path) {
   throw TraceError(path + ": written in a newer format than this vramtrace reads; upgrade vramtrace");
@@ -153,8 +152,8 @@ class Reader {
     }
     const Progress& before = recording_.progress;
     const bool follows_on = in_step_ && progress.events == before.events;
-    const uint64_t unread = Excess(Excess(progress.events, before.events),
-                                   Excess(progress.unwritten_events, before.unwritten_events));
+    const uint64_t unread =
+        Less(Less(progress.events, before.events), Less(progress.unwritten_events, before.unwritten_events));
     if (progress.segment > before.segment + 1) {
       gaps_.push_back({before.segment + 1, progress.segment, unread});
     } else if (unread != 0) {
@@ -189,7 +188,7 @@ class Reader {
     if (!progress || frame.type != FrameType::kEvents) return;
     const Progress& before = recording_.progress;
     const uint64_t unread =
-        Excess(progress->events, before.events + count + Excess(progress->lost_events, before.lost_events));
+        Less(progress->events, before.events + count + Less(progress->lost_events, before.lost_events));
     if (unread != 0) {
       // Events from before the retained segments are in no count of losses, but their checkpoint is gone.
       Lose(read_a_frame_ ? unread : 0,
@@ -246,7 +245,7 @@ class Reader {
       if (ring.exited) std::tie(progress.exited, progress.exit_status) = std::pair(true, ring.exit_status);
     }
     progress.dropped_events = std::max(progress.dropped_events, dropped_events);
-    progress.lost_events += Excess(released_events, progress.events);
+    progress.lost_events += Less(released_events, progress.events);
     progress.events = std::max(progress.events, released_events);
 
     std::string definitions;
@@ -311,7 +310,7 @@ class Reader {
     }
 
     if (!process_) Damage("process.vtp is missing or damaged, so how the process ended is not certain");
-    const uint64_t lost_at_end = progress.lost_events + Excess(state.events, progress.events);
+    const uint64_t lost_at_end = progress.lost_events + Less(state.events, progress.events);
     if (lost_at_end != 0) {
       Lose(lost_at_end, "the end of the trace is missing" + reason);
       if (recording_.status != Status::kRunning) recording_.status = Status::kIncomplete;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "collector/trace/arithmetic.h"
 #include "tools/analysis/diagnosis.h"
 
 namespace vramtrace {
@@ -12,7 +13,6 @@ constexpr uint64_t kManyObjects = 20;
 constexpr uint64_t kLargestContextBytes = 2048 * kMiB;
 
 uint64_t Percent(uint64_t bytes, uint64_t percent) { return bytes / 100 * percent; }
-uint64_t Less(uint64_t bytes, uint64_t part) { return bytes - std::min(bytes, part); }
 
 std::optional<uint64_t> Sampled(const OomResult& oom, Metric metric) {
   const SampleTotals* sample = FindSample(oom.samples, metric);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "collector/trace/arithmetic.h"
 #include "collector/trace/metrics.h"
 #include "tools/analysis/holders.h"
 #include "tools/analysis/phrases.h"
@@ -14,8 +15,6 @@ constexpr uint64_t kHourUs = 3'600'000'000;
 constexpr uint64_t kRisesBeforeExit = 10;
 // An hourly rate from less than this says more about the machine's mood than about the program.
 constexpr uint64_t kShortestRateUs = 1'000'000;
-
-uint64_t Less(uint64_t bytes, uint64_t part) { return bytes - std::min(bytes, part); }
 
 // What NVML saw in use beyond this process's own blocks: contexts, modules and other processes.
 uint64_t OutsideBytes(const ProcessResult& process, const DeviceResult& device) {
