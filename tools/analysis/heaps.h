@@ -40,7 +40,7 @@ struct HeapWording {
 HeapWording WordingOf(std::string_view name);
 
 // The heap that a report's `framework` key describes.
-// Only its tensors are followed for their roles and steps, and only its allocator is modelled.
+// Only its tensors have roles and phases, and only its allocator is modelled.
 inline constexpr std::string_view kFrameworkHeap = "pytorch";
 
 struct HeapUse {

@@ -170,6 +170,7 @@ class ProcessAnalysis {
   Position PositionAtEnd(int16_t device) const {
     const DeviceTensors* tensors = tensors_.Of(device);
     Position position = tensors != nullptr ? tensors->end.position : Position{};
+    if (tensors != nullptr && tensors->end.has_no_steps) return position;
     if (position.step == 0 && ShowsSteps(state_.devices.at(device).totals))
       position.step = StepsAtEnd(*recording_.ledger, device);
     return position;
@@ -334,7 +335,7 @@ class ProcessAnalysis {
         .note = incident.note,
         .integrated = info.integrated};
     if (oom.position.step == 0 && oom.position.phase != Phase::kSetup && oom.steps > 1 &&
-        ShowsSteps(incident.totals))
+        ShowsSteps(incident.totals) && (moment == nullptr || !moment->has_no_steps))
       oom.position.step = oom.steps;
     oom.objects = builder_.Group(
         incident.sites,

@@ -2,7 +2,6 @@
 
 #include "collector/base/arithmetic.h"
 #include "tools/analysis/heaps.h"
-#include "tools/analysis/labels.h"
 #include "tools/analysis/oom/diagnosis.h"
 
 namespace vramtrace {
@@ -62,25 +61,13 @@ bool IsScattered(uint64_t idle, uint64_t reserved, const Evidence& evidence) {
   return idle != 0 && Covers(idle, evidence) && idle >= Percent(reserved, 25);
 }
 
-// A Python loop that only keeps shows no steps. Weights come in many sizes, whereas its blocks are all like
-// the one that it failed to get. PyTorch's tensors are judged by their births instead.
-bool RepeatsOneRequest(const Holder& holder, const OomResult& oom) {
-  const Frames own = OwnFrames(holder.stack);
-  return IsOfUnfollowedHeap(holder) && !own.empty() && own.front()->python &&
-         LabelOf(holder.stack) == LabelOf(oom.stack) && holder.count != 0 &&
-         holder.bytes / holder.count - oom.requested_bytes <= oom.requested_bytes / 20;
-}
-
-}  // namespace
-
-bool IsOfUnfollowedHeap(const Holder& holder) {
-  return holder.kind == Kind::kHeapBlock && holder.heap != kFrameworkHeap;
-}
-
+// Whether growth has gone on for steps or for long, so that it has a rate worth stating.
 bool ShowsItsPace(const Trend& trend) {
   constexpr uint64_t kLongEnoughUs = 60'000'000;
   return trend.steps != 0 || trend.duration_us >= kLongEnoughUs;
 }
+
+}  // namespace
 
 bool IsIdleToBlame(uint64_t idle, uint64_t whole, const Evidence& evidence) {
   return Covers(idle, evidence) && idle >= Percent(whole, 10);
@@ -90,9 +77,8 @@ bool IsLeaking(const Holder& holder, const OomResult& oom) {
   // Building a model layer by layer looks like a leak, until there are steps that free what they allocate.
   const bool builds_a_module = std::ranges::any_of(
       holder.stack, [](const Frame* frame) { return frame->python && frame->function == "__init__"; });
-  if (builds_a_module && !oom.clues.are_known && oom.steps < kStepsToJudgeALeak) return false;
-  const Trend& trend = holder.trend;
-  return trend.verdict == Verdict::kGrowing && (ShowsItsPace(trend) || RepeatsOneRequest(holder, oom));
+  if (builds_a_module && (!oom.clues.are_known || oom.clues.is_unexplained) && oom.steps < kStepsToJudgeALeak) return false;
+  return holder.trend.verdict == Verdict::kGrowing && ShowsItsPace(holder.trend);
 }
 
 Evidence Weigh(const OomResult& oom) {

@@ -216,8 +216,9 @@ class Explainer : Answer {
     if (mechanism.empty()) return;
     oom_.explanation += " Behind it: " + mechanism;
     // A cap may be there by accident, whereas our limit stands for a smaller GPU.
-    const bool is_first =
-        !oom_.refused && evidence_.leaked < evidence_.request && RemadeBuffer(oom_, evidence_) == nullptr;
+    const bool is_mistake = evidence_.leaked >= evidence_.request ||
+                            oom_.mechanism == Mechanism::kGrowingBuffer || oom_.mechanism == Mechanism::kFailedAttempt;
+    const bool is_first = !oom_.refused && !is_mistake;
     const auto place = oom_.fixes.begin() +
                        static_cast<ptrdiff_t>(is_first ? 0 : std::min(oom_.fixes.size(), kMaxFixes) - 1);
     std::rotate(place, oom_.fixes.end() - 1, oom_.fixes.end());

@@ -34,10 +34,6 @@ Evidence Weigh(const OomResult& oom);
 Cause CauseOf(const OomResult& oom, const Evidence& evidence);
 // Idle memory that the request cannot use is to blame if it would have sufficed, and is no mere margin.
 bool IsIdleToBlame(uint64_t idle, uint64_t whole, const Evidence& evidence);
-// Whether its blocks are a heap's, but not PyTorch's tensors, whose births are followed.
-bool IsOfUnfollowedHeap(const Holder& holder);
-// Whether growth has gone on for steps or for long, so that it has a rate worth stating.
-bool ShowsItsPace(const Trend& trend);
 // Whether the holder's growth shows a loop at work, and not just a long loading of weights.
 bool IsLeaking(const Holder& holder, const OomResult& oom);
 inline constexpr uint64_t kStepsToJudgeALeak = 4;

@@ -136,9 +136,9 @@ class MechanismWriter : Answer {
     const uint64_t large = clues_.large.bytes + evidence_.request;
     Explain("one operation is too large. It asked for {} at once{}.", FormatBytes(evidence_.request),
             FormatIf(clues_.large.count != 0, ", beside {} in {} of about that size",
-                     FormatBytes(clues_.large.bytes), Counted(clues_.large.count, "tensor")));
+                     FormatBytes(clues_.large.bytes), Counted(clues_.large.count, Noun())));
     Cite("That comes to {}, where all {}s had room for {}.", FormatBytes(large),
-         IsAllocator(oom_.heap) ? WordingOf(oom_.heap.name).block : "tensor", FormatBytes(budget_.room));
+         Noun(), FormatBytes(budget_.room));
     if (const uint64_t held = SaturatingSub(roles_.Total(), clues_.large.bytes);
         held != 0 && !roles_.AreKnown())
       Cite("The others held {} of that room.", FormatBytes(held));
@@ -252,11 +252,11 @@ class MechanismWriter : Answer {
     const std::vector<std::string> sites =
         SiteLabels(std::span(leaks).first(std::min(leaks.size(), kMaxNamedSites)));
     const Holder& worst = leaks.front();
+    const bool only_keeps = clues_.is_unexplained && worst.trend.unit == StepUnit::kPass;
     Explain("a leak. {} held {} in {} and {}.", sites[0], FormatBytes(worst.bytes),
             Counted(worst.count, NounFor(worst)),
-            ShowsItsPace(worst.trend) ? "grew by " + DescribeRate(worst.trend)
-                                      : "asked for one more of that size");
-    if (!ShowsItsPace(worst.trend)) Remark("If they are all meant to stay, as weights are, they do not fit.");
+            only_keeps ? "asked for one more of that size" : "grew by " + DescribeRate(worst.trend));
+    if (only_keeps) Remark("If they are all meant to stay, as weights are, they do not fit.");
     if (leaks.size() > 1)
       Remark("{} were growing, by {} in all.", Counted(leaks.size(), "site"), FormatBytes(evidence_.leaked));
     const bool keeps_weights = std::ranges::any_of(
@@ -289,23 +289,24 @@ class MechanismWriter : Answer {
   }
 
   void GrowingBuffer() {
-    if (const Holder* holder = RemadeBuffer(oom_, evidence_)) return Remade(*holder);
     const auto& buffer = clues_.buffer;
     const Remedies& remedies = RemediesFor(buffer.stack);
     if (buffer.is_kv_cache) {
       Explain("the KV cache grows with each token, and had reached {}. That is no leak.",
               FormatBytes(buffer.bytes));
     } else {
-      Explain(
-          "a tensor is made again and again, each time larger, and the old and the new have to fit "
-          "together.");
+      Explain("{} {} is made again and again, each time larger, and the old and the new have to fit together.",
+              clues_.is_unexplained ? "one" : "a", Noun());
     }
     Cite("At {} it grew {}, from {} to {}.", LabelOf(buffer.stack), Counted(buffer.rises, "time"),
          FormatBytes(buffer.first_size), FormatBytes(buffer.last_size));
     Suspect(buffer.stack);
     Suspect(PackageFrame(buffer.stack));
     if (!buffer.is_kv_cache) {
-      Try({kRelease, buffer.bytes}, "{}.", remedies.stop_concatenating);
+      Try({kRelease, buffer.bytes}, "{}.",
+          clues_.is_unexplained
+              ? "Collect the parts in host memory and join them once, or make it at its full size from the start"
+              : remedies.stop_concatenating);
       return;
     }
     Try(kLimitInput, "{}.", remedies.smaller_kv_cache);
@@ -338,7 +339,7 @@ class MechanismWriter : Answer {
     Cite(
         "Its {} were made before the earlier failure at {}. An exception's traceback keeps every frame's "
         "variables alive.",
-        Counted(attempt.count, "tensor"), LabelOf(attempt.stack));
+        Counted(attempt.count, Noun()), LabelOf(attempt.stack));
     // The line at which the two attempts part is the retry.
     const Frames now = OwnFrames(oom_.stack);
     const Frames before = OwnFrames(attempt.stack);
@@ -384,15 +385,8 @@ class MechanismWriter : Answer {
   }
 
  private:
-  void Remade(const Holder& holder) {
-    Explain("one {} is made again and again, each time larger, and the old and the new have to fit together.",
-            NounFor(holder));
-    Cite("At {} it had been made {}, and had reached {}.", LabelOf(holder.stack),
-         Counted(holder.allocations, "time"), FormatBytes(holder.bytes / holder.count));
-    Suspect(holder.stack);
-    Try({kRelease, holder.bytes},
-        "Collect the parts in host memory and join them once, or make it at its full size from the start.");
-  }
+  // What the failing heap calls its blocks.
+  std::string_view Noun() const { return IsAllocator(oom_.heap) ? WordingOf(oom_.heap.name).block : "tensor"; }
 
   void HigherOrderGraphs() {
     const Pile& pile = clues_.pile;
@@ -429,6 +423,7 @@ class MechanismWriter : Answer {
 
   void CiteNeed() {
     const std::string_view unit = NameOf(oom_.position.unit);
+    if (clues_.is_unexplained) return Cite("How much the {} needs in all is not known.", unit);
     if (budget_.need == 0)
       return Cite("How much the {} needs in all is not known, since none like it has ended.", unit);
     // Its bytes may just fit, and yet not in the pieces that the allocator has.
@@ -445,7 +440,7 @@ class MechanismWriter : Answer {
 
   void TrySmallerBatch() {
     const uint64_t excess = budget_.Excess();
-    if (budget_.scaling <= std::max(excess, budget_.room / 50)) return;
+    if (clues_.is_unexplained || budget_.scaling <= std::max(excess, budget_.room / 50)) return;
     const bool is_inference = oom_.position.phase == Phase::kInference;
     const uint64_t percent = (budget_.scaling - excess) / (budget_.scaling / 100 + 1) * 4 / 5;
     Try(kSmallerBatch, "{}{}.", is_inference ? remedies_.smaller_inference_batch : remedies_.smaller_batch,

@@ -47,7 +47,7 @@ class Rules {
   Mechanism Choose() const {
     if (TakesShare(clues_.attempt.bytes, 25) && clues_.attempt.bytes > clues_.pile.bytes)
       return kFailedAttempt;
-    if (IsBuffer() || RemadeBuffer(oom_, evidence_) != nullptr) return kGrowingBuffer;
+    if (IsBuffer()) return kGrowingBuffer;
     if (IsLeak() || TakesShare(clues_.pile.bytes, 25))
       return clues_.pile.is_graph || clues_.pile.has_backward_graphs ? kGraphKept : kAccumulation;
     if (clues_.comparison.is_much_larger && !WouldFit()) return kUnusualInput;
@@ -126,7 +126,7 @@ class Rules {
   bool IsNewPath() const {
     const Phase phase = oom_.position.phase;
     return clues_.earlier_passes >= kPassesOfASteadyProgram && clues_.comparison.fitted_passes == 0 &&
-           clues_.has_modules && phase != Phase::kSetup && phase != Phase::kBackward &&
+           (clues_.has_modules || clues_.is_unexplained) && phase != Phase::kSetup && phase != Phase::kBackward &&
            budget_.scaling < budget_.room / 2;
   }
 
@@ -165,15 +165,6 @@ bool IsPreallocation(const OomResult& oom, const Budget& budget) {
   const RoleBytes& roles = oom.memory.roles;
   return oom.clues.are_known && !oom.clues.has_modules && !oom.position.has_trained &&
          roles[Role::kParameter] != 0 && roles[Role::kOther] + roles[Role::kKvCache] >= budget.room / 2;
-}
-
-const Holder* RemadeBuffer(const OomResult& oom, const Evidence& evidence) {
-  constexpr uint64_t kOldAndNew = 2;
-  const auto holder = std::ranges::find_if(oom.memory.holders, [&](const Holder& it) {
-    return IsOfUnfollowedHeap(it) && it.count <= kOldAndNew && IsLeaking(it, oom) &&
-           2 * it.trend.grown_bytes > evidence.leaked && it.bytes >= evidence.request / 2;
-  });
-  return holder != oom.memory.holders.end() ? &*holder : nullptr;
 }
 
 Budget BudgetOf(const OomResult& oom, const Evidence& evidence) {

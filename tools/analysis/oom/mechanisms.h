@@ -27,10 +27,6 @@ inline bool TrainsAllWeights(const RoleBytes& roles) {
 // Whether a model has not yet run, and most of the room has gone to tensors that are not its weights.
 bool IsPreallocation(const OomResult& oom, const Budget& budget);
 
-// The leaking holder of a heap whose blocks are not followed, if it grows by being made again and not by
-// piling up.
-const Holder* RemadeBuffer(const OomResult& oom, const Evidence& evidence);
-
 // These two need the cause that CauseOf gave. The second gives the one that the mechanism refines.
 Mechanism MechanismOf(const OomResult& oom, const Evidence& evidence, const Budget& budget);
 Cause CauseBehind(const OomResult& oom);

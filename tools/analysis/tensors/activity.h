@@ -18,6 +18,7 @@ enum class Activity : uint8_t {
   kCommunication,
   kKvCache,
   kWorkspace,
+  kUnexplained,  // The block is not PyTorch's, so its frames are not read.
 };
 
 struct StackActivity {

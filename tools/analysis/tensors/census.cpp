@@ -65,6 +65,15 @@ class Census {
       return latest.origin->is_generating || latest.settled == Role::kKvCache ? Births::kGenerating
                                                                               : Births::kUnclear;
 
+    if (latest.birth == Birth::kUnexplained && tracker_.saw_everything()) {
+      if (tracker_.loops().HasBuilt(latest.site)) return Births::kSteady;
+      if (RepeatsTheRequest(tensors)) {
+        NoteKept(tensors, tensors.size(), StepUnit::kPass, site);
+        return PileUp(tensors);
+      }
+      if (tensors.front()->pass == latest.pass) return Births::kSteady;
+    }
+
     // A queue frees its old tensors, and a list that is cleared now and then begins again.
     Tensors kept;
     std::ranges::copy_if(tensors, std::back_inserter(kept), [&](const Tensor* tensor) {
@@ -76,7 +85,7 @@ class Census {
     if (PassesOf(kept) >= kPassesOfAPileAtAFailure) return JudgePile(kept, site);
 
     const bool copies_weights = CopyWeights(tensors, weight_sizes_);
-    if (!copies_weights && IsPileOfOnePass(tensors)) {
+    if (!copies_weights && latest.birth != Birth::kUnexplained && IsPileOfOnePass(tensors)) {
       NoteKept(tensors, tensors.size(), StepUnit::kPass, site);
       return PileUp(tensors);
     }
@@ -107,6 +116,7 @@ class Census {
     NoteKept(kept, steps * kept.size() / static_cast<uint64_t>(kept.end() - dated),
              counts_steps || !tracker_.has_modules() ? StepUnit::kStep : StepUnit::kPass, site);
     // One that has stopped rising may be a full cache.
+    if (tracker_.loops().HasEnded(last.site)) return Births::kUnclear;
     const size_t gaps = PassesOf(kept) - 1;
     const auto is_due = [&](uint64_t from, uint64_t to, uint64_t now) {
       return now - to <= kOverdueGaps * ((to - from) / gaps + 1);
@@ -132,6 +142,17 @@ class Census {
     for (const Tensor* part : parts) size += part->size;
     return largest_joined_ != nullptr && largest_joined_->sequence > parts.back()->sequence &&
            largest_joined_->size >= size;
+  }
+
+  // A Python loop that only keeps shows no passes. Weights come in many sizes, whereas its blocks are all like
+  // the one that it failed to get.
+  bool RepeatsTheRequest(const Tensors& tensors) const {
+    const Frames own = OwnFrames(*tensors.back()->origin->frames);
+    return request_ != nullptr && request_->site == tensors.back()->site && !own.empty() && own.front()->python &&
+           tensors.size() > std::max(kPassesOfAPileAtAFailure, PassesOf(tensors)) &&
+           tracker_.LogOf(request_->site).frees == 0 && std::ranges::all_of(tensors, [&](const Tensor* tensor) {
+             return tensor->size - request_->size <= request_->size / 20;
+           });
   }
 
   // A loop over layers cannot make more at one line than the model has tensors.

@@ -50,7 +50,8 @@ class ClueFinder {
     Clues clues{
         .are_known = true,
         .saw_start = tracker_.saw_everything(),
-        .earlier_passes = SaturatingSub(tracker_.pass(), 1),
+        .is_unexplained = IsUnexplained(),
+        .earlier_passes = SaturatingSub(IsUnexplained() ? tracker_.loops().Steps() : tracker_.pass(), 1),
         .operation = std::string(request_.origin->operation),
         .pile = unused.bytes > BytesOf(piled) ? unused : DescribePile(piled),
         .buffer = FindBuffer(),
@@ -67,6 +68,7 @@ class ClueFinder {
   }
 
  private:
+  bool IsUnexplained() const { return request_.birth == Birth::kUnexplained; }
   bool IsOfThisPass(const Tensor& tensor) const {
     return tensor.pass == tracker_.pass() && !IsLasting(tensor);
   }
@@ -150,7 +152,30 @@ class ClueFinder {
             .stack = *largest.origin->frames};
   }
 
+  // With no roles to tell it from a weight, a block is an attempt's if it was made under the call that failed,
+  // or in the failing pass at a line that the retry has run again.
+  TensorSet FindUnexplainedAttempt() const {
+    uint32_t failed = tracker_.pass();
+    while (failed != 0 && tracker_.PassAt(failed).failure == nullptr) --failed;
+    const Origin* failure = tracker_.PassAt(failed).failure;
+    if (failure == nullptr) return {};
+    const Frames now = OwnFrames(*request_.origin->frames);
+    const Frames before = OwnFrames(*failure->frames);
+    const auto call = std::mismatch(before.rbegin(), before.rend(), now.rbegin(), now.rend()).first;
+    const auto is_under_call = [&](const Tensor& tensor) {
+      const Frames own = OwnFrames(*tensor.origin->frames);
+      return call != before.rend() &&
+             std::mismatch(before.rbegin(), before.rend(), own.rbegin(), own.rend()).first > call;
+    };
+    const Tensors tensors = Where(tensors_, [&](const Tensor& tensor) {
+      return tensor.pass <= failed && SiteOfTensor(tensor).births != Births::kPilingUp &&
+             ((tensor.pass == failed && tracker_.LogOf(tensor.site).pass > failed) || is_under_call(tensor));
+    });
+    return {BytesOf(tensors), tensors.size(), *failure->frames};
+  }
+
   TensorSet FindAttempt() const {
+    if (IsUnexplained()) return FindUnexplainedAttempt();
     const Tensors tensors = Where(tensors_, [&](const Tensor& tensor) {
       const Pass& pass = tracker_.PassAt(tensor.pass);
       return pass.failure != nullptr &&
@@ -244,7 +269,7 @@ class ClueFinder {
     comparison.size = log.largest_size;
     comparison.fitted_size = log.fitted_size;
     comparison.stack = *telling.origin->frames;
-    if (log.fitted_size != 0 && request_.birth != Birth::kBuilding) Project(log, comparison);
+    if (log.fitted_size != 0 && request_.birth != Birth::kBuilding && !IsUnexplained()) Project(log, comparison);
     return comparison;
   }
 

@@ -1,6 +1,7 @@
 #include "tools/analysis/tensors/history.h"
 
 #include <algorithm>
+#include <set>
 
 #include "collector/base/arithmetic.h"
 #include "tools/analysis/heaps.h"
@@ -17,6 +18,15 @@ constexpr uint64_t kEventsFollowed = 1'000'000;
 constexpr size_t kFirstFailuresCounted = 4;
 constexpr size_t kLastFailuresCounted = 12;
 
+// Whether its blocks are followed, although their stacks tell no role.
+bool IsUnexplainedHeap(HeapId heap, const Definitions& definitions) {
+  const HeapInfo* info = definitions.FindHeap(heap);
+  return info != nullptr && IsAllocator(*info) && info->name != kFrameworkHeap && WordingOf(info->name).shows_steps;
+}
+
+// PyTorch's tensors, and apart from them the blocks of all other heaps.
+using Trackers = std::array<Tracker, 2>;
+
 // The tensors that were alive at the highest moment so far, each with the role that its whole life gave it.
 class PeakWatcher {
  public:
@@ -28,8 +38,10 @@ class PeakWatcher {
     if (tensor.sequence <= sequence_)
       ended_.push_back({tensor.site, tensor.bytes, tensor.role(), tracker.PhaseOf(tensor)});
   }
-  TensorMoment Finish(const Tracker& tracker) {
-    for (const Tensor& tensor : tracker.LiveTensors()) OnEnd(tensor, tracker);
+  TensorMoment Finish(const Trackers& trackers) {
+    for (const Tracker& tracker : trackers) {
+      for (const Tensor& tensor : tracker.LiveTensors()) OnEnd(tensor, tracker);
+    }
     TensorMoment moment;
     for (const auto& [id, bytes, role, phase] : ended_) {
       SiteTensors& site = moment.sites[id];
@@ -51,12 +63,26 @@ class PeakWatcher {
   std::vector<Entry> ended_;
 };
 
+// The position and the clues are those of `leading`.
+TensorMoment JointCensus(const Tracker& leading, const Tensor* request, const Tracker& other) {
+  TensorMoment moment = TakeCensus(leading, request);
+  Position& position = moment.position;
+  if (!leading.saw_everything() && !position.has_trained && position.unit != StepUnit::kToken)
+    position.step = 0;
+  moment.has_no_steps = position.step == 0 && leading.saw_everything() && leading.loops().HasVisits();
+  for (const auto& [id, site] : TakeCensus(other, nullptr).sites) moment.sites[id] = site;
+  return moment;
+}
+
 class TensorFollower : public Follower {
  public:
   TensorFollower(const Recording& recording, Symbolizer& symbolizer)
-      : symbolizer_(symbolizer), heap_(FrameworkHeapOf(recording.ledger->definitions())) {
-    for (const auto& [ordinal, device] : recording.ledger->state().devices)
-      all_allocations_[ordinal] = AllocationsOf(device.totals);
+      : symbolizer_(symbolizer), last_state_(recording.ledger->state()) {
+    const Definitions& definitions = recording.ledger->definitions();
+    for (const auto& [id, site] : last_state_.sites) {
+      if (IsTensor(site.kind, site.heap, site.stack, definitions)) has_tensors_.insert(site.device);
+    }
+    for (HeapId heap = 0; heap < kHeapIdCount; ++heap) is_unexplained_[heap] = IsUnexplainedHeap(heap, definitions);
     std::vector<JudgedIncident> incidents = JudgeIncidents(recording);
     std::stable_partition(incidents.begin(), incidents.end(),
                           [](const JudgedIncident& it) { return it.outcome == OomOutcome::kRecovered; });
@@ -71,13 +97,17 @@ class TensorFollower : public Follower {
   void OnGap(const Replay& replay, uint64_t) override {
     const LedgerState& state = replay.state();
     for (auto& [ordinal, device] : devices_) device = {};
-    for (const auto& [ordinal, totals] : state.devices) devices_[ordinal].tracker.Restart(state.backward);
+    for (const auto& [ordinal, totals] : state.devices) {
+      for (Tracker& tracker : devices_[ordinal].trackers) tracker.Restart(state.backward);
+    }
     uint64_t latest = 0;
     state.ForEachBlock([&](const Block& block) {
       if (!IsFollowed(block, replay)) return;
       Device& device = devices_[block.origin.device];
-      device.tracker.Adopt(block, OriginOf(block.origin.stack, replay), state.backward);
-      device.heap_peak_bytes = device.tracker.live_bytes();
+      const bool is_unexplained = IsUnexplained(block.origin);
+      device.trackers[is_unexplained].Adopt(block, OriginOf(block.origin.stack, is_unexplained, replay),
+                                            state.backward);
+      device.heap_peak_bytes = device.LiveBytes();
       device.heap_peak.MoveTo(latest = std::max(latest, block.origin.sequence));
     });
   }
@@ -89,7 +119,7 @@ class TensorFollower : public Follower {
     if (event.type == EventType::kBackwardBegin || event.type == EventType::kBackwardEnd) {
       const auto tell =
           event.type == EventType::kBackwardBegin ? &Tracker::OnBackwardBegin : &Tracker::OnBackwardEnd;
-      for (auto& [ordinal, device] : devices_) (device.tracker.*tell)(event.sequence);
+      for (auto& [ordinal, device] : devices_) (device.trackers.front().*tell)(event.sequence);
     } else if (event.IsFailure()) {
       OnFailure(event, replay);
     } else if (event.type == EventType::kAllocate || event.type == EventType::kReserve) {
@@ -100,12 +130,11 @@ class TensorFollower : public Follower {
   TensorHistory Finish() {
     for (auto& [ordinal, device] : devices_) {
       DeviceTensors& result = history_.devices[ordinal];
-      result.end = TakeCensus(device.tracker, nullptr);
-      if (!device.tracker.saw_everything() && !result.end.position.has_trained) result.end.position.step = 0;
-      result.peak = device.peak.Finish(device.tracker);
-      result.heap_peak = device.heap_peak.Finish(device.tracker);
+      result.end = CensusOf(ordinal);
+      result.peak = device.peak.Finish(device.trackers);
+      result.heap_peak = device.heap_peak.Finish(device.trackers);
       result.heap_peak_bytes = device.heap_peak_bytes;
-      for (const Tensor& tensor : device.tracker.LiveTensors())
+      for (const Tensor& tensor : device.trackers.front().LiveTensors())
         history_.usual_roles.try_emplace(tensor.role_key, tensor.role());
     }
     return std::move(history_);
@@ -113,49 +142,75 @@ class TensorFollower : public Follower {
 
  private:
   struct Device {
-    Tracker tracker;
+    Trackers trackers;
     PeakWatcher peak;
     Usage peak_usage;
     PeakWatcher heap_peak;
     uint64_t heap_peak_bytes = 0;
+
+    uint64_t LiveBytes() const { return trackers.front().live_bytes() + trackers.back().live_bytes(); }
   };
 
-  uint64_t AllocationsOf(const DeviceTotals& totals) const {
-    return totals.Of(heap_).allocations + totals.Of(Kind::kPoolBlock).allocations;
+  TensorMoment CensusOf(int16_t device) {
+    const Trackers& trackers = devices_[device].trackers;
+    const bool has_tensors = has_tensors_.contains(device);
+    return JointCensus(trackers[!has_tensors], nullptr, trackers[has_tensors]);
   }
 
-  static bool IsFollowed(const Block& block, const Replay& replay) {
+  static uint64_t AllocationsOf(const LedgerState& state, int16_t ordinal) {
+    const auto device = state.devices.find(ordinal);
+    if (device == state.devices.end()) return 0;
+    const DeviceTotals& totals = device->second.totals;
+    return totals.Of(Kind::kHeapBlock).allocations + totals.Of(Kind::kPoolBlock).allocations;
+  }
+
+  uint64_t VisitsToCome(uint64_t site, const Replay& replay) const {
+    const auto last = last_state_.sites.find(site);
+    const auto now = replay.state().sites.find(site);
+    return last != last_state_.sites.end() && now != replay.state().sites.end()
+               ? SaturatingSub(last->second.allocations, now->second.allocations)
+               : 0;
+  }
+
+  bool IsUnexplained(const Event& origin) const {
+    return origin.kind == Kind::kHeapBlock && is_unexplained_[ValidHeapOrNone(origin.heap)];
+  }
+
+  bool IsFollowed(const Block& block, const Replay& replay) const {
     const Event& origin = block.origin;
     return IsHolder(origin.kind, origin.flags) &&
-           IsTensor(origin.kind, origin.heap, origin.stack, replay.definitions());
+           (IsUnexplained(origin) || IsTensor(origin.kind, origin.heap, origin.stack, replay.definitions()));
   }
 
-  const Origin& OriginOf(uint64_t stack, const Replay& replay) {
-    const auto [entry, is_new] = origins_.try_emplace(stack);
+  const Origin& OriginOf(uint64_t stack, bool is_unexplained, const Replay& replay) {
+    const auto [entry, is_new] = origins_[is_unexplained].try_emplace(stack);
     if (is_new) {
       const Frames& frames = symbolizer_.Resolve(replay.definitions(), stack);
-      entry->second = {ActivityOf(frames), &frames};
+      entry->second = {is_unexplained ? StackActivity{Activity::kUnexplained} : ActivityOf(frames), &frames};
     }
     return entry->second;
   }
 
   void Follow(const BlockChange& change, const Event& event, const Replay& replay) {
     const Block& block = change.block;
-    Device& device = devices_[block.origin.device];
+    const int16_t ordinal = block.origin.device;
+    const bool is_unexplained = IsUnexplained(block.origin);
+    Device& device = devices_[ordinal];
+    Tracker& tracker = device.trackers[is_unexplained];
     if (change.sign > 0) {
-      const Origin& origin = OriginOf(block.origin.stack, replay);
-      if (change.is_move) return device.tracker.Adopt(block, origin, replay.state().backward);
+      const Origin& origin = OriginOf(block.origin.stack, is_unexplained, replay);
+      if (change.is_move) return tracker.Adopt(block, origin, replay.state().backward);
       sites_of_lines_[LineKey(block.origin, replay)] = block.site;
-      device.tracker.Begin(block, origin);
-      const DeviceTotals& totals = replay.state().devices.at(block.origin.device).totals;
-      if (AllocationsOf(totals) == all_allocations_[block.origin.device])
-        history_.devices[block.origin.device].last_allocation = TakeCensus(device.tracker, nullptr);
+      tracker.Begin(block, origin, is_unexplained ? VisitsToCome(block.site, replay) : 0);
+      if (AllocationsOf(replay.state(), ordinal) == AllocationsOf(last_state_, ordinal))
+        history_.devices[ordinal].last_allocation = CensusOf(ordinal);
       return;
     }
-    const std::optional<Tensor> tensor = device.tracker.End(block, event.sequence);
+    const std::optional<Tensor> tensor = tracker.End(block, event.sequence);
     if (!tensor) return;
-    device.peak.OnEnd(*tensor, device.tracker);
-    device.heap_peak.OnEnd(*tensor, device.tracker);
+    device.peak.OnEnd(*tensor, tracker);
+    device.heap_peak.OnEnd(*tensor, tracker);
+    if (is_unexplained) return;
     // Where one line makes both, as a backward pass does, the role that lasts says more.
     Role& usual = history_.usual_roles.try_emplace(tensor->role_key, Role::kTemporary).first->second;
     if (usual == Role::kTemporary || usual == Role::kOther) usual = tensor->role();
@@ -172,17 +227,18 @@ class TensorFollower : public Follower {
     const auto counted = failures_.find(failure.sequence);
     if (counted == failures_.end() || !IsDevice(failure.device)) return;
     const bool reached_program = counted->second;
-    Tracker& tracker = devices_[failure.device].tracker;
+    const bool is_unexplained = is_unexplained_[ValidHeapOrNone(replay.definitions().HeapThatAsked(failure))] ||
+                                !has_tensors_.contains(failure.device);
+    Trackers& trackers = devices_[failure.device].trackers;
+    Tracker& tracker = trackers[is_unexplained];
     const auto site = sites_of_lines_.find(LineKey(failure, replay));
     // A failure that a retry got past must leave no mark.
     std::optional<Tracker> copy = reached_program ? std::nullopt : std::optional(tracker);
     Tracker& asked = copy ? *copy : tracker;
     const Tensor request = asked.Ask(failure, site != sites_of_lines_.end() ? site->second : failure.stack,
-                                     OriginOf(failure.stack, replay));
-    TensorMoment& moment = history_.devices[failure.device].failures[failure.sequence] =
-        TakeCensus(asked, &request);
-    if (!asked.saw_everything() && !moment.position.has_trained && moment.position.unit != StepUnit::kToken)
-      moment.position.step = 0;
+                                     OriginOf(failure.stack, is_unexplained, replay));
+    history_.devices[failure.device].failures[failure.sequence] =
+        JointCensus(asked, &request, trackers[!is_unexplained]);
     if (!copy) tracker.Abandon(request);
   }
 
@@ -193,17 +249,19 @@ class TensorFollower : public Follower {
       device.peak_usage = usage;
       device.peak.MoveTo(event.sequence);
     }
-    if (device.tracker.live_bytes() <= device.heap_peak_bytes) return;
-    device.heap_peak_bytes = device.tracker.live_bytes();
+    if (device.LiveBytes() <= device.heap_peak_bytes) return;
+    device.heap_peak_bytes = device.LiveBytes();
     device.heap_peak.MoveTo(event.sequence);
   }
 
   Symbolizer& symbolizer_;
-  HeapId heap_;
-  std::unordered_map<uint64_t, Origin> origins_;  // By stack. Tensors point to them.
+  const LedgerState& last_state_;
+  std::set<int16_t> has_tensors_;  // The devices that have had any of PyTorch's.
+  std::bitset<kHeapIdCount> is_unexplained_;
+  // For each of the trackers, by stack. Tensors point to them.
+  std::array<std::unordered_map<uint64_t, Origin>, 2> origins_;
   IdMap<uint64_t> sites_of_lines_;
   std::map<uint64_t, bool> failures_;            // By sequence number, whether the program saw it.
-  std::map<int16_t, uint64_t> all_allocations_;  // Of tensors, by the end.
   std::map<int16_t, Device> devices_;
   TensorHistory history_;
 };
@@ -233,7 +291,9 @@ TensorHistory FollowTensors(const Recording& recording, Symbolizer& symbolizer) 
                   .hidden = HiddenReleases::kNone};
   bool has_tensors = false;
   for (const auto& [id, site] : ledger.state().sites) {
-    if (!IsTensor(site.kind, site.heap, site.stack, ledger.definitions())) continue;
+    if (!IsTensor(site.kind, site.heap, site.stack, ledger.definitions()) &&
+        !IsUnexplainedHeap(site.heap, ledger.definitions()))
+      continue;
     has_tensors = true;
     if (site.kind == Kind::kHeapBlock) plan.heaps_with_blocks.set(ValidHeapOrNone(site.heap));
   }

@@ -1,4 +1,5 @@
-// What following a process's tensors from birth to death tells: its steps, and each tensor's role.
+// What following a process's tensors from birth to death tells: its steps, and each tensor's role. Here the
+// blocks of other heaps are tensors too, but have no roles.
 #pragma once
 
 #include <map>
@@ -38,6 +39,7 @@ struct SiteTensors {
 struct TensorMoment {
   IdMap<SiteTensors> sites;
   Position position;
+  bool has_no_steps = false;  // All its events were followed, and none of its loops is one of steps.
   Clues clues;  // Only at a failure.
 };
 

@@ -43,6 +43,8 @@ std::optional<Birth> BirthByStack(const Origin& origin) {
       return Birth::kKvCache;
     case Activity::kWorkspace:
       return Birth::kWorkspace;
+    case Activity::kUnexplained:
+      return Birth::kUnexplained;
     default:
       return std::nullopt;
   }
@@ -157,7 +159,7 @@ void Tracker::LogVisit(const Tensor& tensor, SiteLog& log) {
   if (tensor.size == log.top_size) ++log.top_count;
 }
 
-Tensor Tracker::Enter(const Event& event, uint64_t site, const Origin& origin) {
+Tensor Tracker::Enter(const Event& event, uint64_t site, const Origin& origin, uint64_t visits_to_come) {
   Tensor tensor = TensorOf(event, site, origin);
   SiteLog& log = sites_[site];
   tensor.in_backward = open_backwards_ != 0;
@@ -166,7 +168,9 @@ Tensor Tracker::Enter(const Event& event, uint64_t site, const Origin& origin) {
       tensor.birth != Birth::kBackward || (has_gradient_sizes_ && !gradient_sizes_.contains(tensor.size));
   if (std::exchange(has_freed_gradient_, false)) NoteUpdate();
   if (origin.activity == Activity::kModule && !std::exchange(has_modules_, true)) SettleAtFirstForward();
-  if (BeginsPass(tensor, log)) passes_.emplace_back();
+  const bool comes_round = tensor.birth == Birth::kUnexplained &&
+                           loops_.OnVisit({site, tensor.bytes, tensor.time_us, event.range, visits_to_come});
+  if (comes_round || BeginsPass(tensor, log)) passes_.emplace_back();
   if (tensor.birth == Birth::kOptimizer) NoteUpdate();
   if (!origin.is_generating) first_token_pass_ = 0;
   if (origin.is_generating && origin.activity == Activity::kModule && first_token_pass_ == 0)
@@ -179,8 +183,8 @@ Tensor Tracker::Enter(const Event& event, uint64_t site, const Origin& origin) {
   return tensor;
 }
 
-void Tracker::Begin(const Block& block, const Origin& origin) {
-  const Tensor tensor = Enter(block.origin, block.site, origin);
+void Tracker::Begin(const Block& block, const Origin& origin, uint64_t visits_to_come) {
+  const Tensor tensor = Enter(block.origin, block.site, origin, visits_to_come);
   birth_mark_ = tensor.sequence;
   if (tensor.birth == Birth::kForward && !tensor.in_backward) {
     forward_mark_ = tensor.sequence;
@@ -194,7 +198,7 @@ void Tracker::Begin(const Block& block, const Origin& origin) {
 }
 
 Tensor Tracker::Ask(const Event& failure, uint64_t site, const Origin& origin) {
-  const Tensor request = Enter(failure, site, origin);
+  const Tensor request = Enter(failure, site, origin, 0);
   SiteLog& log = sites_[site];
   if (request.size == log.top_size) --log.top_count;
   return request;
@@ -229,6 +233,7 @@ std::optional<Tensor> Tracker::End(const Block& block, uint64_t sequence) {
   Count(tensor, -1);
   if (tensor.settled == Role::kParameter && free_mark_ < birth_mark_ && !has_modules_) NoteReplacement();
   free_mark_ = sequence;
+  if (tensor.birth == Birth::kUnexplained) loops_.OnFree(tensor.site);
   if (tensor.settled == Role::kGradient && open_backwards_ == 0) has_freed_gradient_ = true;
   SiteLog& log = sites_[tensor.site];
   ++log.frees;
@@ -349,6 +354,8 @@ Role Tracker::RoleOf(const Tensor& tensor, bool has_ended) const {
   if (tensor.settled) return *tensor.settled;
   const bool outlived_backward = tensor.in_backward && backward_end_ > tensor.sequence;
   switch (tensor.birth) {
+    case Birth::kUnexplained:
+      return Role::kOther;
     case Birth::kBuilding:
       return Role::kParameter;
     case Birth::kLoading:
@@ -407,6 +414,7 @@ std::vector<Tensor> Tracker::LiveTensors() const {
 
 Phase Tracker::PhaseOf(const Tensor& tensor) const {
   const Origin& origin = *tensor.origin;
+  if (tensor.birth == Birth::kUnexplained) return Phase::kUnknown;
   if (tensor.in_backward || tensor.birth == Birth::kBackward) return Phase::kBackward;
   if (tensor.birth == Birth::kOptimizer) return Phase::kOptimizer;
   if (tensor.birth == Birth::kBuilding || tensor.birth == Birth::kLoading) return Phase::kSetup;
@@ -428,7 +436,9 @@ Position Tracker::PositionAt(const Tensor* request) const {
   Position position{.phase = request != nullptr ? PhaseOf(*request) : Phase::kUnknown,
                     .has_trained = steps_.BackwardPasses() != 0};
   const bool is_between_steps = request == nullptr || position.phase == Phase::kInference;
-  if (request != nullptr && first_token_pass_ != 0) {
+  if (loops_.HasVisits()) {
+    position.step = loops_.Steps();
+  } else if (request != nullptr && first_token_pass_ != 0) {
     position.unit = StepUnit::kToken;
     position.step = pass() - first_token_pass_ + 1;
   } else if (steps_.HasSteps()) {

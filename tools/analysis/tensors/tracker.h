@@ -4,6 +4,7 @@
 
 #include "tools/analysis/tensors/activity.h"
 #include "tools/analysis/tensors/history.h"
+#include "tools/analysis/tensors/loop_finder.h"
 #include "tools/analysis/tensors/step_counter.h"
 
 namespace vramtrace {
@@ -24,7 +25,8 @@ enum class Birth : uint8_t {
   kLoading,
   kCommunication,
   kKvCache,
-  kWorkspace
+  kWorkspace,
+  kUnexplained
 };
 
 struct Tensor {
@@ -100,12 +102,15 @@ struct SiteLog {
 
 // Follows the tensors of one device. It divides their births into passes and steps, and gives each a role by
 // what made it and by what it has lived through. Work for each event is constant.
+//
+// The blocks of other heaps than PyTorch's need a tracker of their own. They get passes, but no role or phase.
 class Tracker {
  public:
   // These come in the order of the events.
   void Restart(const BackwardPasses& backward);
   void Adopt(const Block& block, const Origin& origin, const BackwardPasses& backward);
-  void Begin(const Block& block, const Origin& origin);
+  // `visits_to_come` is as in LoopFinder::Visit.
+  void Begin(const Block& block, const Origin& origin, uint64_t visits_to_come);
   // Gives the tensor with its final role, if it was known.
   std::optional<Tensor> End(const Block& block, uint64_t sequence);
   void OnBackwardBegin(uint64_t sequence);
@@ -123,6 +128,7 @@ class Tracker {
 
   uint32_t pass() const { return static_cast<uint32_t>(passes_.size() - 1); }
   const Pass& PassAt(uint32_t number) const { return passes_[number]; }
+  const LoopFinder& loops() const { return loops_; }
   const SiteLog& LogOf(uint64_t site) const;
   bool IsGrowingBuffer(const Tensor& tensor) const;
   uint64_t live_bytes() const { return live_bytes_; }
@@ -135,7 +141,7 @@ class Tracker {
   bool saw_everything() const { return saw_everything_; }
 
  private:
-  Tensor Enter(const Event& event, uint64_t site, const Origin& origin);
+  Tensor Enter(const Event& event, uint64_t site, const Origin& origin, uint64_t visits_to_come);
   Birth BirthOf(const Tensor& tensor, const SiteLog& log) const;
   bool BeginsPass(const Tensor& tensor, const SiteLog& log) const;
   void LogVisit(const Tensor& tensor, SiteLog& log);
@@ -152,6 +158,7 @@ class Tracker {
   IdMap<SiteLog> sites_;
   std::vector<Pass> passes_{1};
   StepCounter steps_;
+  LoopFinder loops_;  // For unexplained births alone.
   std::unordered_map<uint64_t, uint64_t> gradient_sizes_;  // How many of each a backward pass left.
   uint64_t live_bytes_ = 0;
   uint64_t working_bytes_ = 0;
