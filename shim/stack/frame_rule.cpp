@@ -3,13 +3,10 @@
 #include <array>
 #include <utility>
 
+#include "shim/stack/processor.h"
+
 namespace vramtrace {
 namespace {
-
-// DWARF's numbers for the registers of x86-64.
-constexpr uint64_t kRbp = 6;
-constexpr uint64_t kRsp = 7;
-constexpr uint64_t kReturnAddress = 16;
 
 // DW_CFA_*. The last three carry an operand in their low six bits.
 enum Instruction : uint8_t {
@@ -36,6 +33,7 @@ enum Instruction : uint8_t {
   kValOffset = 0x14,
   kValOffsetSf = 0x15,
   kValExpression = 0x16,
+  kNegateRaState = 0x2d,
   kGnuArgsSize = 0x2e,
   kAdvanceLoc = 0x40,
   kOffset = 0x80,
@@ -44,7 +42,7 @@ enum Instruction : uint8_t {
 
 // DW_OP_*.
 constexpr uint8_t kOpDeref = 0x06;
-constexpr uint8_t kOpRbpPlus = 0x70 + kRbp;
+constexpr uint8_t kOpFpPlus = 0x70 + kFpRegister;
 
 // Where a value of the caller's is kept.
 struct Place {
@@ -63,16 +61,16 @@ struct Row {
   Place return_address;
 
   Place* Column(uint64_t number) {
-    if (number == kRbp) return &fp;
-    if (number == kRsp) return &sp;
-    return number == kReturnAddress ? &return_address : nullptr;
+    if (number == kFpRegister) return &fp;
+    if (number == kSpRegister) return &sp;
+    return number == kReturnAddressRegister ? &return_address : nullptr;
   }
 };
 
 // GCC describes a realigned frame with "rbp + n" and "*(rbp + n)"; no other expression is common at a call.
 Place ReadExpression(DwarfReader& reader, bool dereferenced) {
   DwarfReader expression(reader.Take(reader.Unsigned()));
-  if (expression.Byte() != kOpRbpPlus) return {Place::Kind::kElsewhere};
+  if (expression.Byte() != kOpFpPlus) return {Place::Kind::kElsewhere};
   const int64_t offset = expression.Signed();
   if (dereferenced && expression.Byte() != kOpDeref) return {Place::Kind::kElsewhere};
   return {expression.AtEnd() && !expression.failed() ? Place::Kind::kNearFp : Place::Kind::kElsewhere,
@@ -106,6 +104,8 @@ class RowFinder {
     switch (code < kAdvanceLoc ? code : code - operand) {
       case kNop:
         return true;
+      case kNegateRaState:  // The unwinder takes the signature off every return address, signed or not.
+        return kSignsReturnAddresses;
       case kGnuArgsSize:
         reader.Unsigned();
         return true;
@@ -212,33 +212,33 @@ class RowFinder {
   size_t remembered_count_ = 0;
 };
 
-FrameRule MakeRule(FrameRule::Kind kind, int64_t cfa_offset, int64_t fp_offset) {
-  if (!std::in_range<int32_t>(cfa_offset) || !std::in_range<int16_t>(fp_offset)) return {};
-  return {static_cast<int32_t>(cfa_offset), static_cast<int16_t>(fp_offset), kind};
-}
-
 FrameRule Reduce(const Row& row) {
   using enum Place::Kind;
+  const auto rule = [&](FrameRule::Kind kind, int64_t cfa_offset) -> FrameRule {
+    for (const int64_t offset : {cfa_offset, row.fp.offset, row.return_address.offset}) {
+      if (!std::in_range<int32_t>(offset)) return {};
+    }
+    return {static_cast<int32_t>(cfa_offset), static_cast<int32_t>(row.fp.offset),
+            static_cast<int32_t>(row.return_address.offset), kind};
+  };
   if (row.return_address.kind == kNowhere) return {.kind = FrameRule::Kind::kOutermost};
-  if (row.return_address.kind != kNearCfa || row.return_address.offset != -8) return {};
-  if (row.sp.kind != kUnchanged) return {};
-  if (row.stored_cfa.kind == kNearFp && row.fp.kind == kNearFp) {
-    return MakeRule(FrameRule::Kind::kRealigned, row.stored_cfa.offset, row.fp.offset);
-  }
+  if (row.return_address.kind != kNearCfa || row.sp.kind != kUnchanged) return {};
+  if (row.stored_cfa.kind == kNearFp && row.fp.kind == kNearFp)
+    return rule(FrameRule::Kind::kRealigned, row.stored_cfa.offset);
   if (row.stored_cfa.kind != kUnchanged) return {};
   if (row.fp.kind != kUnchanged && (row.fp.kind != kNearCfa || row.fp.offset == 0)) return {};
-  if (row.cfa_register == kRsp) return MakeRule(FrameRule::Kind::kFromSp, row.cfa_offset, row.fp.offset);
-  if (row.cfa_register == kRbp) return MakeRule(FrameRule::Kind::kFromFp, row.cfa_offset, row.fp.offset);
+  if (row.cfa_register == kSpRegister) return rule(FrameRule::Kind::kFromSp, row.cfa_offset);
+  if (row.cfa_register == kFpRegister) return rule(FrameRule::Kind::kFromFp, row.cfa_offset);
   return {};
 }
 
 }  // namespace
 
 FrameRule FrameRuleAt(const FunctionEntry& function, uintptr_t address) {
-  if (!kHasFrameRules || function.status == FunctionEntry::Status::kUnreadable) return {};
+  if (function.status == FunctionEntry::Status::kUnreadable) return {};
   if (function.status == FunctionEntry::Status::kAbsent) return {.kind = FrameRule::Kind::kOutermost};
   if (function.is_signal_frame) return {.kind = FrameRule::Kind::kSignal};
-  if (function.return_address_column != kReturnAddress) return {};
+  if (function.return_address_column != kReturnAddressRegister) return {};
   RowFinder finder(function, address);
   const Row* row = finder.Find();
   return row != nullptr ? Reduce(*row) : FrameRule{};

@@ -31,7 +31,7 @@ class NativeStacks {
   uint64_t fallbacks() const { return fallbacks_; }
 
  private:
-  [[gnu::noinline]] bool UnwindFrom(uintptr_t frame);
+  [[gnu::noinline]] bool UnwindFrom(RunningFrame frame);
 
   Unwinder unwinder_ = Unwinder::kLibgcc;
   size_t depth_ = 1;

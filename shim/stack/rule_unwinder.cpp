@@ -7,15 +7,17 @@ constexpr uintptr_t kWordBytes = sizeof(uintptr_t);
 
 }  // namespace
 
-bool RuleUnwinder::Unwind(uintptr_t frame, CallSites& sites, FrameList& frames) {
+bool RuleUnwinder::Unwind(RunningFrame start, CallSites& sites, FrameList& frames) {
   using enum FrameRule::Kind;
-  trail_.Start(frame);
-  uintptr_t sp = frame + 2 * kWordBytes;
+  trail_.Start(start.frame);
+  uintptr_t sp = start.caller_sp;
   uintptr_t fp = 0;
-  // Most functions use rbp for their own values, so it is read, and joins the trail, only if a rule needs it.
-  uintptr_t unread_fp = frame;
+  // Many functions use fp for their own values, so it is read, and joins the trail, only if a rule needs it.
+  uintptr_t unread_fp = start.frame;
+  uintptr_t return_slot = start.frame + kWordBytes;
 
-  for (uintptr_t address = 0; Read(sp - kWordBytes, address) && address != 0;) {
+  for (uintptr_t word = 0; Read(return_slot, word) && word != 0;) {
+    const uintptr_t address = WithoutSignature(word);
     const CallSite site = sites.At(address);
     const FrameRule rule = site.rule;
     if (!site.is_in_module) trail_.Spoil();
@@ -33,6 +35,7 @@ bool RuleUnwinder::Unwind(uintptr_t frame, CallSites& sites, FrameList& frames) 
       sp = (rule.kind == kFromSp ? sp : fp) + rule.cfa_offset;
       if (rule.fp_offset != 0) unread_fp = sp + rule.fp_offset;
     }
+    return_slot = sp + rule.return_offset;
   }
   return true;
 }

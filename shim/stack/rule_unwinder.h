@@ -1,4 +1,4 @@
-// Our own unwinder for x86-64. It follows cached frame rules and takes no lock.
+// Our own unwinder. It follows cached frame rules and takes no lock.
 #pragma once
 
 #include <array>
@@ -12,9 +12,8 @@ namespace vramtrace {
 
 class RuleUnwinder {
  public:
-  // `frame` is the frame pointer of a function that is still running. Returns false if the stack has a frame
-  // that takes a full unwinder.
-  bool Unwind(uintptr_t frame, CallSites& sites, FrameList& frames);
+  // Returns false if the stack has a frame that takes a full unwinder.
+  bool Unwind(RunningFrame start, CallSites& sites, FrameList& frames);
 
   const Trail& trail() const { return trail_; }
 

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "shim/stack/memory.h"
+#include "shim/stack/processor.h"
 
 namespace vramtrace {
 
@@ -19,6 +20,11 @@ namespace vramtrace {
 class Trail {
  public:
   static constexpr int kDistanceBits = 16;
+
+  // What is compared of a word. The rest of a signature follows from the address and from where it lies.
+  static uintptr_t Compared(uintptr_t word) {
+    return kSignsReturnAddresses ? word & UINT64_MAX >> kDistanceBits : word;
+  }
 
   void Start(uintptr_t base) {
     base_ = base;
@@ -28,7 +34,7 @@ class Trail {
 
   void Add(uintptr_t address, uintptr_t word) {
     const uintptr_t distance = (address - base_) / sizeof word;
-    if (address % sizeof word != 0 || distance >> kDistanceBits != 0 || word >> (64 - kDistanceBits) != 0 ||
+    if (address % sizeof word != 0 || distance >> kDistanceBits != 0 || WithoutSignature(word) >> (64 - kDistanceBits) != 0 ||
         size_ == checks_.size()) {
       Spoil();
     } else {
@@ -91,7 +97,7 @@ class StackMemo {
 
   static uintptr_t WordAt(uintptr_t base, uint64_t check) {
     static_assert(Trail::kDistanceBits == 16);
-    return Peek<uintptr_t>(base + static_cast<uint16_t>(check) * sizeof(uintptr_t));
+    return Trail::Compared(Peek<uintptr_t>(base + static_cast<uint16_t>(check) * sizeof(uintptr_t)));
   }
 
   // Strictly in order: past a failed check, an address may be off the stack.

@@ -20,6 +20,18 @@ target_compile_definitions(stack_hazards PRIVATE PLUGIN_FOLDER="${CMAKE_CURRENT_
 
 add_custom_target(stack_tests DEPENDS stack_hazards stack_host stack_malloc_hook)
 
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  function(stack_hazards_with name)
+    add_executable(${name} hazards.cpp)
+    target_link_libraries(${name} PRIVATE stack_probe Threads::Threads ${CMAKE_DL_LIBS})
+    target_compile_definitions(${name} PRIVATE PLUGIN_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
+    target_compile_options(${name} PRIVATE ${ARGN})
+    add_dependencies(stack_tests ${name})
+  endfunction()
+  stack_hazards_with(stack_hazards_signed -mbranch-protection=pac-ret)
+  stack_hazards_with(stack_hazards_b_key -mbranch-protection=pac-ret+b-key -fomit-frame-pointer)
+endif()
+
 function(stack_plugin name frame_bytes build_id)
   add_library(${name} MODULE plugin.cpp)
   target_compile_definitions(${name} PRIVATE FRAME_BYTES=${frame_bytes})

@@ -24,7 +24,11 @@ namespace {
 using Functions = std::vector<LinkFunction>;
 
 std::minstd_rand generator;
+#ifdef __x86_64__
 bool trust_libunwind = true;
+#else
+bool trust_libunwind = false;  // It cannot read signed return addresses.
+#endif
 
 void Require(bool condition, const char* what) {
   if (condition) return;
@@ -147,13 +151,16 @@ void Reload() {
   Require(reuses > 0, "one plugin takes the other's address");
 }
 
-#ifdef __x86_64__
-extern "C" void FrameFromRbx(const Link* link);
+extern "C" void FrameFromOddRegister(const Link* link);
 extern "C" void FrameWithoutCfi(const Link* link);
 extern "C" void FrameWithWrongCfi(void (*callback)(), void* wild);
+#ifdef __x86_64__
+// Of FrameWithoutCfi.
+constexpr size_t kCodeBytes = 9;
+constexpr size_t kReturnOffset = 7;
 asm(R"(
   .pushsection .text
-FrameFromRbx:
+FrameFromOddRegister:
   .cfi_startproc
   push %rbx
   .cfi_def_cfa_offset 16
@@ -185,12 +192,55 @@ FrameWithWrongCfi:
   .cfi_endproc
   .popsection
 )");
+#else
+constexpr size_t kCodeBytes = 20;
+constexpr size_t kReturnOffset = 12;
+asm(R"(
+  .pushsection .text
+FrameFromOddRegister:
+  .cfi_startproc
+  stp x19, x30, [sp, -16]!
+  .cfi_def_cfa_offset 16
+  .cfi_offset x19, -16
+  .cfi_offset x30, -8
+  mov x19, sp
+  .cfi_def_cfa_register x19
+  ldr x1, [x0, 8]
+  sub sp, sp, x1
+  ldr x1, [x0, 16]!
+  blr x1
+  mov sp, x19
+  ldp x19, x30, [sp], 16
+  .cfi_def_cfa sp, 0
+  .cfi_restore x19
+  .cfi_restore x30
+  ret
+  .cfi_endproc
+FrameWithoutCfi:
+  str x30, [sp, -16]!
+  ldr x1, [x0, 16]!
+  blr x1
+  ldr x30, [sp], 16
+  ret
+FrameWithWrongCfi:
+  .cfi_startproc
+  stp x29, x30, [sp, -16]!
+  .cfi_def_cfa x29, 16
+  .cfi_offset x30, -8
+  mov x29, x1
+  blr x0
+  ldp x29, x30, [sp], 16
+  ret
+  .cfi_endproc
+  .popsection
+)");
+#endif
 
 void GeneratedCode() {
   trust_libunwind = false;  // It guesses its way onward.
-  constexpr size_t kCodeBytes = 9;
   void* page = mmap(nullptr, kCodeBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   std::memcpy(page, reinterpret_cast<const void*>(FrameWithoutCfi), kCodeBytes);
+  __builtin___clear_cache(static_cast<char*>(page), static_cast<char*>(page) + kCodeBytes);
   Require(mprotect(page, kCodeBytes, PROT_READ | PROT_EXEC) == 0, "code can be generated");
   RunChains({PlainFrame<0>, AllocaFrame<0>, FrameWithoutCfi, reinterpret_cast<LinkFunction>(page)}, 4, 2000);
 
@@ -198,7 +248,7 @@ void GeneratedCode() {
   const Link chain[] = {{reinterpret_cast<LinkFunction>(page)},
                         {[](const Link*) { text = ProbeDescribe(); }}};
   CallLink(chain);
-  const std::string last = "native\t" + std::to_string(reinterpret_cast<uintptr_t>(page) + 7) + "\t\t\t0\t0";
+  const std::string last = "native\t" + std::to_string(reinterpret_cast<uintptr_t>(page) + kReturnOffset) + "\t\t\t0\t0";
   Require(text.ends_with(last), "the stack ends at the generated code's address, in no module");
 }
 
@@ -210,7 +260,18 @@ void WrongCfi() {
     Compare();
   }
 }
+
+// A signature can be 0, but not at every depth.
+void RequireSignatures() {
+#ifdef __ARM_FEATURE_PAC_DEFAULT
+  static uintptr_t upper_bits = 0;
+  RunChains(Plain(), 8, 100, [](const Link*) {
+    Compare();
+    upper_bits |= static_cast<const uintptr_t*>(__builtin_frame_address(0))[1] >> 48;
+  });
+  Require(upper_bits != 0, "return addresses are signed");
 #endif
+}
 
 }  // namespace
 
@@ -235,20 +296,19 @@ int main(int argc, char** argv) {
       {"signals", Signals},
       {"fibers", Fibers},
       {"reload", Reload},
-#ifdef __x86_64__
       {"odd_register",
        [] {
-         RunChains({PlainFrame<0>, AllocaFrame<0>, FrameFromRbx}, 4, 2000);
+         RunChains({PlainFrame<0>, AllocaFrame<0>, FrameFromOddRegister}, 4, 2000);
        }},
       {"generated_code", GeneratedCode},
       {"wrong_cfi", WrongCfi},
-#endif
   };
   Require(argc >= 3 && scenarios.contains(argv[1]), "a scenario and a seed are given");
   generator.seed(std::strtoul(argv[2], nullptr, 10));
   ProbeConfigure(64, 0, 0);
   if (argc > 3) ProbeUseOldLookup();
   scenarios.at(argv[1])();
+  RequireSignatures();
   const ProbeTotals totals = ProbeThreadTotals();
   std::printf("%" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", totals.comparisons, totals.differences,
               totals.unwindings, totals.fallbacks);

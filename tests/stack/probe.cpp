@@ -152,7 +152,7 @@ void ProbeCompare(bool with_libunwind) {
   auto& [by_unwinder, known_unloads, totals] = PerThread<Comparer>();
   if (known_unloads != unloads) {
     known_unloads = unloads;
-    if (!LoadLibunwind()) std::abort();
+    if (with_libunwind && !LoadLibunwind()) std::abort();
     for (const Unwinder unwinder : {Unwinder::kFast, Unwinder::kLibunwind, Unwinder::kLibgcc}) {
       by_unwinder[static_cast<size_t>(unwinder)].Reset(unwinder, configured_depth);
     }

@@ -1,6 +1,5 @@
 """Our unwinder agrees with glibc and libunwind, names frames stably and does the host no harm."""
 
-import platform
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,8 +8,6 @@ from typing import NamedTuple
 import pytest
 from stack.probe import FAST, LIBGCC, LIBUNWIND, PROGRAMS, Stack, parse_stack
 
-HAS_OWN_UNWINDER = platform.machine() == "x86_64"
-x86_64_only = pytest.mark.skipif(not HAS_OWN_UNWINDER, reason="about the unwinder for x86-64")
 any_glibc = pytest.mark.parametrize("host", [[], ["env", "OLD_GLIBC=1"]], ids=["this glibc", "old glibc"])
 
 
@@ -44,9 +41,8 @@ def describe(
 @pytest.mark.parametrize("scenario", ["plain", "loops", "alloca", "realigned"])
 def test_remembered_stacks_are_exact(scenario: str, seed: int) -> None:
     totals = compare(scenario, seed)
-    if HAS_OWN_UNWINDER:
-        assert totals.unwindings < totals.comparisons / 4
-        assert totals.fallbacks == 0
+    assert totals.unwindings < totals.comparisons / 4
+    assert totals.fallbacks == 0
 
 
 @pytest.mark.parametrize("scenario", ["deep", "huge_frames", "nested_hooks", "fibers", "reload"])
@@ -54,13 +50,11 @@ def test_awkward_stacks_need_no_fallback(scenario: str) -> None:
     assert compare(scenario).fallbacks == 0
 
 
-@x86_64_only
 @pytest.mark.parametrize("scenario", ["signals", "odd_register"])
 def test_frames_beyond_the_rules_fall_back(scenario: str) -> None:
     assert compare(scenario).fallbacks > 0
 
 
-@x86_64_only
 @pytest.mark.parametrize("scenario", ["generated_code", "wrong_cfi"])
 def test_stack_ends_where_frame_information_does(scenario: str) -> None:
     compare(scenario)
