@@ -1,10 +1,5 @@
-# For releases: conda-forge's compiler, which links against glibc 2.28. Its programs run on this machine too.
+# For releases. Its programs run on this machine too.
 set(toolchain_name glibc-2.28)
-include(${CMAKE_CURRENT_LIST_DIR}/common.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/release.cmake)
 
 set(CMAKE_CXX_COMPILER ${toolchain}/bin/x86_64-conda-linux-gnu-g++)
-get_filename_component(source ${CMAKE_CURRENT_LIST_DIR}/../.. ABSOLUTE)
-set(CMAKE_CXX_FLAGS_INIT "\"-ffile-prefix-map=${source}=.\" \"-ffile-prefix-map=${toolchain}=.\"")
-# libdw's own dependencies are beside it.
-set(CMAKE_EXE_LINKER_FLAGS_INIT "\"-Wl,-rpath-link,${toolchain}/lib\"")
-set(VRAMTRACE_BUNDLE ${toolchain}/bundle)

@@ -1,11 +1,12 @@
 """The cross-compiled shim, under qemu-user. This machine's own tool reads its traces."""
 
 import platform
+import sys
 
 import pytest
 from harness import KILLED, vramtrace
-from packages.installed import LEAK, TRAINER, output
-from packages.releases import CORE_SCENARIOS, ForeignLab, build_scenarios
+from packages.installed import LEAK, TRAINER, VERSION, output
+from packages.releases import CORE_SCENARIOS, ForeignLab, build_scenarios, make_packages, toolchain
 
 pytestmark = [
     pytest.mark.full,
@@ -20,12 +21,15 @@ BEYOND_QEMU = {
 
 @pytest.fixture(scope="session")
 def build():
-    return build_scenarios("aarch64", "vramtrace_shim")
+    return build_scenarios("aarch64", "vramtrace_shim", "stack_tests")
+
+
+QEMU = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
 
 
 def under_qemu(libraries, preload):
     variables = ["-E", f"LD_LIBRARY_PATH={libraries}", "-E", f"LD_PRELOAD={preload}"]
-    return ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", *variables]
+    return [*QEMU, *variables]
 
 
 @pytest.fixture
@@ -42,6 +46,22 @@ def test_is_unharmed_and_exact(arm, program, name):
     arm.assert_is_unharmed_and_exact(program, name)
 
 
+REMEMBERED = ["plain", "loops", "alloca", "realigned"]
+BY_THE_RULES = ["deep", "huge_frames", "nested_hooks", "fibers", "reload", "generated_code", "wrong_cfi"]
+BY_LIBGCC = ["signals", "odd_register"]
+
+
+@pytest.mark.parametrize("program", ["stack_hazards", "stack_hazards_signed", "stack_hazards_b_key"])
+@pytest.mark.parametrize("scenario", [*REMEMBERED, *BY_THE_RULES, *BY_LIBGCC])
+def test_stacks_are_libgccs(build, program, scenario):
+    # The architecture's own algorithm for signatures is very slow to emulate.
+    answer = output(*QEMU, "-cpu", "max,pauth-impdef=on", build / "tests/stack" / program, scenario, "1")
+    comparisons, differences, unwindings, fallbacks = map(int, answer.split())
+    assert comparisons > 0 and differences == 0
+    assert (fallbacks > 0) == (scenario in BY_LIBGCC)
+    assert scenario not in REMEMBERED or unwindings < comparisons / 4
+
+
 def test_our_calls_skip_other_wrappers(arm):
     arm.assert_calls_skip_other_wrappers()
 
@@ -56,3 +76,22 @@ def test_a_killed_process_leaves_an_exact_trace(arm):
     run = arm.run("basics", "fail_then_die", status=KILLED)
     run.assert_matches_simulator()
     assert run.process()["status"] == "interrupted"
+
+
+def test_the_wheel_records_and_explains(build, tmp_path, tmp_path_factory):
+    tag = "manylinux_2_28_aarch64"
+    wheel = make_packages(tmp_path_factory) / f"vramtrace-{VERSION}-py3-none-{tag}.whl"
+    pip = [sys.executable, "-m", "pip", "install", "--no-index", "--dry-run", "--target", tmp_path / "unused"]
+    assert "Would install" in output(*pip, "--platform", tag, "--only-binary", ":all:", wheel)
+    output(sys.executable, "-m", "zipfile", "--extract", wheel, tmp_path / "wheel")
+    prefix = tmp_path / f"wheel/vramtrace-{VERSION}.data/data"
+    (prefix / "bin/vramtrace").chmod(0o755)
+    assert "VRAMTRACE_DIR" in (prefix / "share/man/man1/vramtrace.1").read_text()
+
+    lab = ForeignLab(tmp_path, build, prefix / "lib/vramtrace/libvramtrace.so", under_qemu)
+    run = lab.run(build / TRAINER, status=1)
+    lab.close()
+    run.assert_matches_simulator()
+    old_glibc = toolchain("glibc-2.28-aarch64") / "compiler/aarch64-conda-linux-gnu/sysroot"
+    answer = output("qemu-aarch64", "-L", old_glibc, prefix / "bin/vramtrace", "oom", run.trace)
+    assert LEAK in answer and answer == vramtrace("oom", run.trace).stdout
