@@ -42,6 +42,7 @@ class Acquisition {
 
   // Whether the real function may be called; if not, the hook fails with kOutOfMemory.
   bool Admit() noexcept { return !has_limit_ || AskLimit(); }
+  bool HasLimit() const { return has_limit_; }
   // Records a failure, or returns true if the caller is to complete `event` and Commit it, or else Abandon
   // it.
   bool Succeeded(int result) noexcept;

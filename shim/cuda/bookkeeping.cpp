@@ -33,6 +33,10 @@ uint64_t RegionOf(const CUarrayMapInfo& mapping) {
   return key;
 }
 
+uint64_t RequestKey(const Event& request, CUmemoryPool pool, uint64_t address) {
+  return Mix(Mix(Mix(Word(pool), request.stream), request.size), address);
+}
+
 }  // namespace
 
 void AdjustForLimit(int device, size_t* free_bytes, size_t* total_bytes) noexcept {
@@ -77,8 +81,24 @@ void PlaceInPool(Acquisition& allocation, CUmemoryPool pool, CUstream stream, bo
   });
 }
 
-void ObservePoolOf(const Acquisition& allocation) noexcept {
-  InSession([&](CudaState& cuda) { cuda.pools.ObserveId(allocation.event.pool); });
+bool PlaceIfRepeat(Acquisition& allocation, CUmemoryPool pool, uint64_t address) noexcept {
+  return InSession([&](CudaState& cuda) {
+    const Pools::Pool* known = cuda.pools.Repeating(RequestKey(allocation.event, pool, address));
+    if (known == nullptr) return false;
+    allocation.At({0, known->device});
+    allocation.event.pool = known->id;
+    allocation.event.kind = known->kind;
+    return true;
+  });
+}
+
+void ObservePoolOf(const Acquisition& allocation, CUmemoryPool pool) noexcept {
+  const Event& block = allocation.event;
+  InSession([&](CudaState& cuda) { cuda.pools.ObserveAfter(RequestKey(block, pool, block.address), block.pool); });
+}
+
+void BeforePoolsMayShrink() noexcept {
+  InSession([](CudaState& cuda) { cuda.pools.ObserveRepeated(); });
 }
 
 void ObservePool(CUmemoryPool pool) noexcept {

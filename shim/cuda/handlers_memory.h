@@ -149,6 +149,11 @@ inline constexpr auto MapArrays = [](auto call, CUarrayMapInfo* mappings, unsign
   return result;
 };
 
+inline constexpr auto IdentifyStream = [](auto call, CUstream stream, unsigned long long* id) {
+  this_thread.identified_stream = stream != CU_STREAM_LEGACY ? Word(call.Stream(stream)) : 0;
+  return call.real(stream, id);
+};
+
 inline CUmemoryPool PoolAmong(CUstream) { return nullptr; }
 inline CUmemoryPool PoolAmong(CUmemoryPool pool, CUstream) { return pool; }
 
@@ -157,12 +162,17 @@ inline constexpr auto AllocateAsync = [](auto call, auto* out, size_t size, auto
   if (IsCaptured(stream)) return OnlyFailures(call, out, size, pool_and_stream...);
   Acquisition allocation(call.api, Kind::kPoolBlock, size);
   allocation.event.stream = Word(stream);
+  CUmemoryPool pool = PoolAmong(pool_and_stream...);
   // The runtime may have yet to make the context, and as a rule leaves the recording to the driver's hook.
-  if (!call.api.is_runtime) PlaceInPool(allocation, PoolAmong(pool_and_stream...), stream, false);
+  if (!call.api.is_runtime && allocation.HasLimit()) PlaceInPool(allocation, pool, stream, false);
   const auto result = call.IfAdmitted(allocation, out, size, pool_and_stream...);
+  const bool is_unplaced = !call.api.is_runtime && !allocation.HasLimit();
+  const bool is_repeat = is_unplaced && static_cast<int>(result) == kSuccess && out != nullptr &&
+                         PlaceIfRepeat(allocation, pool, Word(*out));
+  if (is_unplaced && !is_repeat) PlaceInPool(allocation, pool, stream, false);
   if (!allocation.Succeeded(result)) return result;
-  if (allocation.event.pool == 0) PlaceInPool(allocation, PoolAmong(pool_and_stream...), stream, true);
-  if (CommitUnlessNull(allocation, out)) ObservePoolOf(allocation);
+  if (allocation.event.pool == 0) PlaceInPool(allocation, pool, stream, true);
+  if (CommitUnlessNull(allocation, out) && !is_repeat) ObservePoolOf(allocation, pool);
   return result;
 };
 
@@ -187,6 +197,7 @@ inline constexpr auto CreatePool = [](auto call, CUmemoryPool* out, const CUmemP
 };
 
 inline constexpr auto DestroyPool = [](auto call, CUmemoryPool pool) {
+  BeforePoolsMayShrink();
   void* hidden = BeforePoolDestroy(pool);
   const CUresult result = call.real(pool);
   AfterPoolDestroy(call.api, hidden, pool, result);
@@ -194,6 +205,7 @@ inline constexpr auto DestroyPool = [](auto call, CUmemoryPool pool) {
 };
 
 inline constexpr auto TrimPool = [](auto call, CUmemoryPool pool, size_t bytes_to_keep) {
+  BeforePoolsMayShrink();
   const auto result = call.real(pool, bytes_to_keep);
   if (static_cast<int>(result) == kSuccess) ObservePool(pool);
   return result;
@@ -223,6 +235,7 @@ inline constexpr auto GetPool = [](auto call, CUmemoryPool* out, auto... locatio
 };
 
 inline constexpr auto Synchronize = [](auto call, auto... arguments) {
+  BeforePoolsMayShrink();
   const CUresult result = OnlyFailures(call, arguments...);
   if (result == CUDA_SUCCESS) ObservePoolsAfterSync();
   return result;

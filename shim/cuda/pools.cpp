@@ -4,6 +4,7 @@
 
 #include "collector/base/arithmetic.h"
 #include "collector/base/clock.h"
+#include "collector/base/hash.h"
 #include "shim/core/record.h"
 #include "shim/cuda/cuda_state.h"
 #include "shim/cuda/newer_cuda.h"
@@ -65,6 +66,7 @@ Pools::Pool* Pools::GraphMemoryOf(int device) {
 }
 
 void Pools::Hide(Pool& pool) {
+  ++shrinks_;
   pool.handle = &table_;
   SpinUntil([&] { return pool.reads_wanted == 0; });
 }
@@ -102,11 +104,13 @@ void Pools::Read(Pool& pool, bool even_if_same) {
   auto* const handle = static_cast<CUmemoryPool>(const_cast<void*>(table_.HandleOf(pool)));
   if (handle == nullptr) return;
   cuuint64_t bytes = 0;
+  pool.has_repeated = false;
   const RelaxedMode relaxed(driver);
   const bool known =
       pool.kind == Kind::kGraphBlock
           ? driver.graph_memory_attribute(pool.device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &bytes)
           : driver.pool_attribute(handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes);
+  if (known && bytes < pool.reserved_bytes) ++shrinks_;
   if (known && (pool.reserved_bytes.exchange(bytes) != bytes || (even_if_same && bytes != 0)))
     RecordReserve(pool, 0);
 }
@@ -122,9 +126,35 @@ void Pools::RecordReserve(const Pool& pool, uint16_t flags) {
   Record(cuda_.session, event, Detail::kRange);
 }
 
-void Pools::ObserveId(uint64_t id) {
+uint64_t Pools::TagOf(uint64_t request) const {
+  return Mix(shrinks_.load(std::memory_order_relaxed), request) / kMostPools * kMostPools;
+}
+
+void Pools::ObserveAfter(uint64_t request, uint64_t id) {
+  const std::span<Pool> pools = table_.Used();
+  const auto pool = std::ranges::find(pools, id, [](const Pool& it) { return it.id.load(std::memory_order_relaxed); });
+  if (pool == pools.end()) return;
+  Observe(*pool);
+  if (cuda_.IsAnyCaptureOpen()) return;
+  // Two requests that share their entries push each other out of the first only.
+  const uint64_t older = EntryOf(request, 0).exchange(TagOf(request) + (pool - pools.begin()));
+  if (older != 0) EntryOf(request, 1).store(older, std::memory_order_relaxed);
+}
+
+const Pools::Pool* Pools::Repeating(uint64_t request) {
+  for (const uint64_t way : {0, 1}) {
+    const uint64_t index = EntryOf(request, way).load(std::memory_order_acquire) - TagOf(request);
+    if (index >= table_.Used().size()) continue;
+    Pool& pool = table_.Used()[index];
+    if (!pool.has_repeated.load(std::memory_order_relaxed)) pool.has_repeated = true;
+    return &pool;
+  }
+  return nullptr;
+}
+
+void Pools::ObserveRepeated() {
   for (Pool& pool : table_.Used()) {
-    if (pool.id.load(std::memory_order_relaxed) == id) return Observe(pool);
+    if (pool.has_repeated.load(std::memory_order_relaxed)) Observe(pool);
   }
 }
 
@@ -142,6 +172,7 @@ uint64_t Pools::TrimAll(int device) {
   uint64_t released = 0;
   for (Pool& pool : table_.Used()) {
     if (pool.kind != Kind::kPoolBlock || pool.device != device) continue;
+    Observe(pool);
     // Taking the reader's turn keeps the pool from being destroyed meanwhile.
     uint32_t idle = 0;
     SpinUntil([&] { return pool.reads_wanted.compare_exchange_strong(idle = 0, 1); });

@@ -39,9 +39,17 @@ def test_each_buffer_counts_once_whatever_serves_it(lab, package, workload):
     assert heap_of(run.device(), "rmm")["allocations"] == 13 and run.ooms() == []
 
 
-@each_release
-def test_a_buffer_has_its_stream(lab, package, release):
-    run = package("rmm", release).run(lab, "no_pool")
+@pytest.mark.parametrize(
+    ("workload", "release"),
+    [
+        *((workload, release) for workload in ("no_pool", "direct") for release in (NEWEST, "26.6")),
+        pytest.param("no_pool", "26.8", marks=pytest.mark.full),
+        pytest.param("direct", "26.8", marks=pytest.mark.full),
+        pytest.param("no_pool", "26.4", marks=pytest.mark.full),
+    ],
+)
+def test_a_block_has_its_stream(lab, package, workload, release):
+    run = package("rmm", release).run(lab, workload)
     rows = csv.DictReader(vramtrace("export", run.trace, "--format", "csv", "-o", "-").stdout.splitlines())
     streams = {row["stream"] for row in rows if (row["kind"], row["type"]) == ("tensor", "allocate")}
     assert {int(each, 0) for each in streams} == {int(run.stderr)}

@@ -99,11 +99,16 @@ struct Blocks {
   const void* address;
 };
 
+// The function that is given the stream is inlined, but it asks for the stream's id unless that is the
+// thread's own.
+uint64_t TakeStreamOfRequest() { return std::exchange(this_thread.identified_stream, 0); }
+
 void OnAllocate(Buffer* buffer, size_t size, double name) {
   const Target<void(Buffer*, size_t)> target(name, __builtin_return_address(0), CheckBuffers);
   if (target.session == nullptr || size == 0) return target.real(buffer, size);
   HeapCall call{*target.session, kRmmHeap, size};
   CallWithin(call, target.real, buffer, size);
+  TakeStreamOfRequest();
   if (buffer->address == nullptr) return;
   const int16_t device = call.allocator != nullptr
                              ? LearnDevice(call.session, call.allocator, buffer->address)
@@ -121,6 +126,7 @@ void OnDeallocate(Buffer* buffer, double name) {
   RecordFree(*target.session, HeapEvent(kRmmHeap, EventType::kFree, kNoDevice), buffer->address);
   HeapCall call{*target.session, kRmmHeap};
   CallWithin(call, target.real, buffer);
+  TakeStreamOfRequest();
 }
 
 // The pool has chosen `free`, holds its lock, and hands out the start of it.
@@ -132,7 +138,7 @@ Blocks OnTake(void* pool, const Blocks* free, size_t size, double name) {
   } else if (target.session != nullptr) {
     RecordBlock(*target.session,
                 HeapEvent(kRmmHeap, EventType::kAllocate, LearnDevice(*target.session, pool, free->address)),
-                {free->address, size});
+                {.address = free->address, .size = size, .stream = TakeStreamOfRequest()});
   }
   return target.real(pool, free, size);
 }
@@ -143,6 +149,7 @@ Blocks OnGiveBack(void* pool, void* address, size_t size, double name) {
   const HeapCall* call = CallInto(kRmmHeap);
   if (target.session != nullptr && (call == nullptr || call->size != 0))
     RecordFree(*target.session, HeapEvent(kRmmHeap, EventType::kFree, kNoDevice), address);
+  TakeStreamOfRequest();
   return target.real(pool, address, size);
 }
 
