@@ -9,6 +9,12 @@
 namespace vramtrace {
 namespace {
 
+#ifdef __x86_64__
+constexpr bool kKnowsJumps = true;
+#else
+constexpr bool kKnowsJumps = false;
+#endif
+
 // The x86-64 code is not decoded, so other bytes can look like a jump, but hardly this many into one place.
 constexpr int kMinJumps = 4;
 
@@ -45,7 +51,7 @@ std::vector<Candidate> FindJumpTargets(const LoadedImage& image, AddressRange co
 
 // A function of its own begins with only a return address on the stack; a piece begins inside a frame.
 bool BeginsInsideFrame(const FunctionEntry& entry) {
-  constexpr FrameRule kOnEntry{sizeof(uintptr_t), 0, FrameRule::Kind::kFromSp};
+  constexpr FrameRule kOnEntry{8, 0, -8, FrameRule::Kind::kFromSp};
   return FrameRuleAt(entry, entry.code.start) != kOnEntry;
 }
 
@@ -55,7 +61,7 @@ FunctionPieces FindFunctionPieces(uintptr_t function) {
   const std::optional<LoadedImage> image = FindImage(function);
   if (!image) return {};
   FunctionPieces pieces{{FindFunctionEntry(image->EhFrameHeader(), function).code}};
-  if (!kHasFrameRules) return pieces;
+  if (!kKnowsJumps) return pieces;
   size_t count = 1;
   for (const Candidate& candidate : FindJumpTargets(*image, pieces.ranges[0])) {
     if (count < pieces.ranges.size() && candidate.jumps >= kMinJumps && BeginsInsideFrame(candidate.entry)) {

@@ -8,7 +8,9 @@ import sys
 from bench import cupy_hook, footprint, pytorch, reading, recording
 
 PARTS = {
+    "step": pytorch.step,
     "train": recording.train,
+    "wander": recording.wander,
     "random": recording.random,
     "threads": recording.threads,
     "nvtx": recording.nvtx,
@@ -17,6 +19,7 @@ PARTS = {
     "report": reading.report,
     "scaling": reading.scaling,
     "oom": reading.oom,
+    "stacks": reading.many_stacks,
     "memory": footprint.memory,
     "ledger": footprint.ledger,
     "start-up": footprint.start_up,

@@ -64,7 +64,9 @@ constexpr Pattern kPatterns[] = {
     {200, 250, 1000, 40, 2048},
     {1000, 10'000, 500'000, 4096, 16},
     // An eighth of that random pattern.
-    {125, 1250, 50'000, 4096, 16}};
+    {125, 1250, 50'000, 4096, 16},
+    // Training with such small blocks among the others, so that the addresses wander.
+    {200, 250, 1000, 40, 512}};
 
 uint64_t ThreadNs() {
   timespec now{};

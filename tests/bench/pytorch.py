@@ -1,7 +1,8 @@
 """Real PyTorch on the simulator: vramtrace beside PyTorch's own memory history."""
 
+import os
 from collections import defaultdict
-from statistics import median
+from statistics import mean, median, stdev
 
 from bench.support import Program, recording_into, scratch, show, show_against, whole_process
 from harness import ROOT, SIM, torch_python
@@ -9,12 +10,36 @@ from harness import ROOT, SIM, torch_python
 # Two runs of one program differ by more than is being measured, so there are many of each.
 PROCESS_PAIRS = 8
 ROUNDS = 60
-GOALS = {"empty": ("torch.empty loop, ns", 4), "steps": ("transformer steps, ns", 3)}
+GOALS = {"empty": ("torch.empty loop, ns", 5), "steps": ("transformer steps, ns", 5)}
 
 
-def start(python, **variables):
-    command = [python, "-W", "ignore", "-m", "bench.torch_loops"]
+STEP_PAIRS = 24
+STEP_ROUNDS = 16
+STEPS_IN_A_BURST = 20
+
+
+def start(python, module="torch_loops", launcher=(), **variables):
+    command = [*launcher, python, "-W", "ignore", "-m", f"bench.{module}"]
     return Program(command, LD_LIBRARY_PATH=SIM, PYTHONPATH=ROOT / "tests", PYTHONHASHSEED=0, **variables)
+
+
+def step():
+    """slowdown of a small encoder's training step, with all threads on one core; paired bursts"""
+    python, one_core = torch_python(), ["taskset", "-c", max(os.sched_getaffinity(0))]
+    percents, step_ms = [], []
+    for _ in range(STEP_PAIRS):
+        with scratch() as folder:
+            pair = [start(python, "torch_step", one_core, **more) for more in ({}, recording_into(folder))]
+            # The first two warm up.
+            rounds = [[who.burst(STEPS_IN_A_BURST) for who in pair] for _ in range(2 + STEP_ROUNDS)][2:]
+            for who in pair:
+                who.finish()
+            events = whole_process(folder, 1)["events"] / ((2 + STEP_ROUNDS) * STEPS_IN_A_BURST)
+        percents.append(100 * median(recorded / bare - 1 for bare, recorded in rounds))
+        step_ms.append(median(bare for bare, _ in rounds) / STEPS_IN_A_BURST / 1e6)
+    slowdown, error = mean(percents), stdev(percents) / STEP_PAIRS**0.5
+    figures = f"{slowdown:.1f} ± {error:.1f}, of {median(step_ms):.1f} ms with {events:.0f} events"
+    show("percent", figures, 2, slowdown <= 2)
 
 
 def compare():

@@ -4,8 +4,8 @@ import os
 import re
 from statistics import median
 
-from bench.support import measure, run_pattern, scratch, segment_bytes, show, whole_process
-from harness import TOOL, MiB
+from bench.support import measure, recording_into, run_pattern, scratch, segment_bytes, show, whole_process
+from harness import BUILD, SIM, TOOL, MiB
 
 ROUNDS = 5
 TEN_MILLION = 10_000_000
@@ -31,7 +31,7 @@ def report():
         )
         assert int(calls[1]) >= TEN_MILLION / 2, "heaptrack lost events"
         theirs = TEN_MILLION / on_one_core("heaptrack_print", profile)[0]
-        for command, goal in (("report", 4), ("timeline", None)):
+        for command, goal in (("report", 4), ("timeline", 3)):
             ours = events / on_one_core(TOOL, command, folder / "trace")[0]
             figures = f"{ours / 1e6:.1f}, heaptrack_print {theirs / 1e6:.1f}: {ours / theirs:.1f} times"
             show(f"{command}, million a second", figures, goal, goal and ours >= goal * theirs)
@@ -67,3 +67,14 @@ def oom():
         sizes = [segment.stat().st_size / MiB for segment in sorted(folder.glob("trace/*/segment-*"))]
         figures = f"{seconds:.2f} on {sum(sizes):.0f} MiB, {sizes[-1]:.0f} of them in the newest segment"
         show("s", figures, 1, seconds < 1)
+
+
+def many_stacks():
+    """`oom` on a live block from each of 100,000 stacks"""
+    with scratch() as folder:
+        program = [BUILD / "tests/bench/many_stacks", "fail", 100_000]
+        measure(program, LD_LIBRARY_PATH=SIM, CUDASIM_CAPACITY="16G", **recording_into(folder))
+        assert "Out of memory" in measure([TOOL, "oom", folder / "trace"]).output
+        seconds, mib = on_one_core(TOOL, "oom", folder / "trace")
+        show("s", f"{seconds:.2f}", 1, seconds <= 1)
+        show("MiB", f"{mib:.0f}", "200 MB", mib * MiB <= 200e6)

@@ -50,6 +50,11 @@ def train():
     compare("train", 1, thread_share=8, cpu_share=4, most_bytes=2.5)
 
 
+def wander():
+    """added per event by that step, when it gets other addresses each time"""
+    compare("wander", 1, thread_share=8, cpu_share=4, most_bytes=2.5)
+
+
 def random():
     """added per event by random sizes from 1,000 stacks, with 10,000 blocks live"""
     compare("random", 1, thread_share=4)

@@ -14,7 +14,7 @@ from harness import BUILD, SHIM, TOOL, clean_environment
 
 HOST = Path(__file__).with_name("host.py")
 NULL_DRIVER = BUILD / "tests/bench/driver"
-PATTERNS = {"train": 0, "random": 1, "random, 8 threads": 2}
+PATTERNS = {"train": 0, "random": 1, "random, 8 threads": 2, "wander": 3}
 
 
 class Usage(NamedTuple):

@@ -1,7 +1,7 @@
 """JAX, TensorFlow and CuPy, as published, on the simulator."""
 
 import pytest
-from harness import KILLED, ROOT, MiB, finding_kinds, marked_line, vramtrace
+from harness import KILLED, ROOT, MiB, finding_kinds, marked_line, read_json, vramtrace
 from heaps.expected import (
     actions,
     assert_figures_are_its_own,
@@ -75,10 +75,52 @@ def test_a_line_that_only_keeps_is_a_leak(lab, package, name):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", ["jax", "cupy"])
+@each_library
 def test_an_array_that_is_made_again_larger_is_a_growing_buffer(lab, package, name):
     oom = fatal_incident(package(name).run(lab, "grows_one", status=1, **CAPS[name][0]), HEAPS[name])
     assert (oom["mechanism"], actions(oom)[0]) == ("growing_buffer", "release")
+
+
+@each_library
+def test_loops_over_weights_and_layers_are_no_steps_and_no_leak(lab, package, name):
+    run = package(name).run(lab, "trains")
+    assert run.device()["steps"] == 5
+    assert_no_alarm(run)
+
+
+@each_library
+def test_an_unusually_large_input_is_named(lab, package, name):
+    oom = fatal_incident(package(name).run(lab, "long_input", status=1, **CAPS[name][0]), HEAPS[name])
+    assert (oom["mechanism"], oom["step"], oom["needed_bytes"]) == ("unusual_input", 7, None)
+    assert "9.6 times" in oom["explanation"] and "limit_input" in actions(oom)
+
+
+@pytest.mark.full
+@each_library
+@pytest.mark.parametrize(
+    ("workload", "mechanism", "step"),
+    [("first_step_too_large", "heap_cap", None), ("late_evaluation", "new_path", 8)],
+)
+def test_weights_that_were_just_built_are_no_leak(lab, package, name, workload, mechanism, step):
+    run = package(name).run(lab, workload, status=1, **CAPS[name][0])
+    oom = fatal_incident(run, HEAPS[name])
+    assert (oom["mechanism"], oom["step"]) == (mechanism, step)
+    assert read_json("leaks", run.trace)["leaks"] == []
+
+
+@pytest.mark.full
+@each_library
+@pytest.mark.parametrize(
+    ("workload", "status", "is_to_blame"),
+    [("retries_in_handler", 1, True), ("retries_after_handler", 0, False), ("retries_too_large", 1, False)],
+)
+def test_a_failed_attempt_is_blamed_only_while_it_lives(lab, package, name, workload, status, is_to_blame):
+    ooms = package(name).run(lab, workload, status=status, **CAPS[name][0]).ooms()
+    assert [oom["outcome"] for oom in ooms if oom["outcome"] == "fatal"] == ["fatal"] * status
+    assert (ooms[-1]["mechanism"] == "failed_attempt") == is_to_blame
+    if is_to_blame:
+        assert actions(ooms[-1])[0] == "leave_handler"
+        assert suspect_lines(ooms[-1])[0] == ("workloads.py", marked_line("heaps/workloads.py", "retry"))
 
 
 @pytest.mark.full
@@ -89,7 +131,9 @@ def test_a_higher_cap_is_not_advised_where_it_cannot_help(lab, package):
 
 @pytest.mark.parametrize("name", [full("jax"), full("tensorflow")])
 def test_holes_are_fragmentation(lab, package, name):
-    oom = fatal_incident(package(name).run(lab, "holes", status=1, **CAPS[name][0]), "xla")
+    run = package(name).run(lab, "holes", status=1, **CAPS[name][0])
+    oom = fatal_incident(run, "xla")
+    assert read_json("leaks", run.trace)["leaks"] == []
     assert (oom["cause"], actions(oom)[0]) == ("fragmentation", "allocator_setting")
     assert 16 * MiB <= oom["largest_free_block"] < 48 * MiB
 
