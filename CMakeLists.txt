@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(vramtrace VERSION 0.1.0 DESCRIPTION "A flight recorder for GPU memory" LANGUAGES CXX)
+project(vramtrace VERSION 0.2.0 DESCRIPTION "A flight recorder for GPU memory" LANGUAGES CXX)
 
 option(VRAMTRACE_TOOL "Build the vramtrace command, and not only the shim" ON)
 option(VRAMTRACE_TESTS "Build the simulator and the tests" OFF)

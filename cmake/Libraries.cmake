@@ -58,6 +58,10 @@ add_library(common_libraries INTERFACE)
 target_include_directories(common_libraries SYSTEM INTERFACE
   ${ROBIN_MAP_INCLUDE} ${XXHASH_INCLUDE} ${SPDLOG_INCLUDE} ${FMT_INCLUDE} ${ZSTD_INCLUDE})
 target_link_libraries(common_libraries INTERFACE ${ZSTD_ARCHIVE} Threads::Threads ${CMAKE_DL_LIBS})
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  # Tuned for no processor in particular, GCC clears each event with `rep stos`, which is slow on all of them.
+  target_compile_options(common_libraries INTERFACE -mtune=skylake)
+endif()
 
 # vramtrace_library(NAME SOURCE...): a part of the product. Unused functions drop out when it is linked.
 function(vramtrace_library name)

@@ -11,8 +11,7 @@ set_target_properties(vramtrace_shim PROPERTIES
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_compile_options(vramtrace_shim PRIVATE -fvisibility=hidden -ffunction-sections -fdata-sections)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  # Tuned for no processor in particular, GCC clears each event with `rep stos`, which is slow on all of them.
-  target_compile_options(vramtrace_shim PRIVATE -mtune=skylake -fno-plt)
+  target_compile_options(vramtrace_shim PRIVATE -fno-plt)
 endif()
 target_link_libraries(vramtrace_shim PRIVATE vramtrace_stack vramtrace_record cuda_headers)
 target_link_options(vramtrace_shim PRIVATE -static-libstdc++ -static-libgcc

@@ -88,7 +88,7 @@ class IdMap {
     entries_[index].first = key;
     entries_[index].second = std::forward<Given>(value);
     first_vacant_ = links_[index].next;
-    links_[index] = {key, std::exchange(heads_[BucketOf(key)], index), true};
+    links_[index] = {std::exchange(heads_[BucketOf(key)], index), true};
     ++size_;
     return {this, index};
   }
@@ -96,10 +96,10 @@ class IdMap {
   void erase(iterator position) {
     const uint32_t index = position.index_;
     Link& link = links_[index];
-    uint32_t* before = &heads_[BucketOf(link.key)];
+    uint32_t* before = &heads_[BucketOf(entries_[index].first)];
     while (*before != index) before = &links_[*before].next;
     *before = link.next;
-    link = {0, std::exchange(first_vacant_, index), false};
+    link = {std::exchange(first_vacant_, index), false};
     --size_;
     if constexpr (!std::is_trivially_destructible_v<Value>) Value gone = std::move(entries_[index].second);
   }
@@ -122,7 +122,6 @@ class IdMap {
   static constexpr size_t kBucketsPerEntry = 8;
 
   struct Link {
-    uint64_t key;
     uint32_t next;  // In its bucket, or among the vacant.
     bool is_used;
   };
@@ -157,7 +156,7 @@ class IdMap {
   uint32_t IndexOf(uint64_t key) const {
     if (size_ == 0) return kEnd;
     uint32_t index = heads_[BucketOf(key)];
-    while (index != kEnd && links_[index].key != key) index = links_[index].next;
+    while (index != kEnd && entries_[index].first != key) index = links_[index].next;
     return index;
   }
 
@@ -174,11 +173,11 @@ class IdMap {
       heads_ = std::vector<uint32_t>(std::bit_ceil(count * kBucketsPerEntry), kEnd);
       shift_ = 64 - std::countr_zero(heads_.size());
       for (uint32_t index = 0; index < links_.size(); ++index) {
-        links_[index].next = std::exchange(heads_[BucketOf(links_[index].key)], index);
+        links_[index].next = std::exchange(heads_[BucketOf(entries_[index].first)], index);
       }
     }
     entries_.resize(count);
-    links_.push_back({0, kEnd, false});
+    links_.push_back({kEnd, false});
     first_vacant_ = static_cast<uint32_t>(count - 1);
   }
 

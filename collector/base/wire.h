@@ -158,6 +158,7 @@ class WireReader {
   explicit WireReader(std::string_view bytes) : bytes_(bytes) {}
 
   bool AtEnd() const { return bytes_.empty(); }
+  std::string_view rest() const { return bytes_; }
   uint64_t Varint() {
     const bool is_short = !bytes_.empty() && (bytes_.front() & 0x80) == 0;
     const Number number = is_short ? Number{static_cast<uint8_t>(bytes_.front()), 1} : LongVarint(bytes_);

@@ -30,6 +30,8 @@ constexpr Coding kCodings[kColumnCount] = {
 };
 constexpr size_t kAddressColumn = 2;
 constexpr size_t kSizeColumn = 3;
+constexpr size_t kDetailColumn = 9;
+constexpr size_t kTypeColumn = 16;
 
 // Calls visit(number), with the number as a constant.
 template <class Visitor>
@@ -53,18 +55,24 @@ void Set(Event& event, uint64_t value) {
 
 // Has a bit set wherever one of `events` differs from `first`.
 Event Differences(std::span<const Event> events, const Event& first) {
-  using Words = std::array<uint64_t, sizeof(Event) / sizeof(uint64_t)>;
-  const auto first_words = std::bit_cast<Words>(first);
-  Words differences{};
-  for (const Event& event : events) {
-#pragma GCC unroll 16
-    for (size_t i = 0; i < differences.size(); ++i) {
-      uint64_t word = 0;
-      std::memcpy(&word, reinterpret_cast<const char*>(&event) + i * sizeof(word), sizeof(word));
-      differences[i] |= word ^ first_words[i];
-    }
+  using TwoWords [[gnu::vector_size(16)]] = uint64_t;
+  constexpr size_t kLastOffset = sizeof(Event) - sizeof(TwoWords);
+  constexpr size_t kOffsets[] = {0, 16, 32, 48, 64, 80, kLastOffset};
+  static_assert(kLastOffset <= 96);
+  const auto load = [](const Event& event, size_t offset) {
+    TwoWords words;
+    std::memcpy(&words, reinterpret_cast<const char*>(&event) + offset, sizeof(words));
+    return words;
+  };
+  Event differences;
+  for (const size_t offset : kOffsets) {
+    const TwoWords first_words = load(first, offset);
+    TwoWords bits{};
+#pragma GCC unroll 8
+    for (const Event& event : events) bits |= load(event, offset) ^ first_words;
+    std::memcpy(reinterpret_cast<char*>(&differences) + offset, &bits, sizeof(bits));
   }
-  return std::bit_cast<Event>(differences);
+  return differences;
 }
 
 // As PutVarint, but with no branch on the length, for values whose lengths follow no pattern.
@@ -108,11 +116,52 @@ template <size_t Number>
   if constexpr (kCodings[Number] == Coding::kDelta) {
     value = ZigZag(static_cast<int64_t>(value - std::exchange(previous, value)));
   }
-  if (Number == kAddressColumn || Number == kSizeColumn) return PutVarintOfAnyLength(out, value);
+  if (Number == kAddressColumn || Number == kSizeColumn || Number == kDetailColumn)
+    return PutVarintOfAnyLength(out, value);
   if (value >= 0x80) [[unlikely]]
     return PutVarint(out, value);
   *out = static_cast<char>(value);
   return out + 1;
+}
+
+// Most columns have only values of one byte, which need no branch. Returns whether these are all such, and
+// otherwise leaves `previous` alone.
+template <size_t Number>
+[[gnu::always_inline]] inline bool PutIfAllSmall(char* out, std::span<const Event> events,
+                                                 uint64_t& previous) {
+  if (kCodings[Number] == Coding::kDictionary || Number == kAddressColumn || Number == kSizeColumn ||
+      Number == kDetailColumn)
+    return false;
+  uint64_t last = previous;
+  uint64_t all_bits = 0;
+#pragma GCC unroll 8
+  for (const Event& event : events) {
+    uint64_t value = Get<Number>(event);
+    if (kCodings[Number] == Coding::kDelta)
+      value = ZigZag(static_cast<int64_t>(value - std::exchange(last, value)));
+    all_bits |= value;
+    *out++ = static_cast<char>(value);
+  }
+  if (all_bits < 0x80) previous = last;
+  return all_bits < 0x80;
+}
+
+// Calls take(event, value) with the next varint for each event.
+template <class Taker>
+[[gnu::always_inline]] inline void ForEachVarint(WireReader& reader, std::span<Event> events, Taker&& take) {
+  const std::string_view bytes = reader.rest();
+  uint64_t all_bits = events.size() == kEventsPerChunk && bytes.size() >= kEventsPerChunk ? 0 : UINT64_MAX;
+  for (size_t offset = 0; offset < kEventsPerChunk && all_bits == 0; offset += sizeof(uint64_t)) {
+    std::memcpy(&all_bits, &bytes[offset], sizeof(all_bits));
+    all_bits &= 0x8080808080808080;
+  }
+  if (all_bits != 0) {
+    for (Event& event : events) take(event, reader.Varint());
+    return;
+  }
+#pragma GCC unroll 8
+  for (size_t i = 0; i < kEventsPerChunk; ++i) take(events[i], static_cast<uint8_t>(bytes[i]));
+  reader = WireReader(bytes.substr(kEventsPerChunk));
 }
 
 }  // namespace
@@ -137,8 +186,12 @@ void EventEncoder::Add(std::span<const Event> events) {
     uint64_t previous = column.previous;
     for (size_t i = 0; i < earlier; ++i)
       out = PutValue<number>(out, Get<number>(first_), previous, column.dictionary);
-    for (const Event& event : events)
-      out = PutValue<number>(out, Get<number>(event), previous, column.dictionary);
+    if (PutIfAllSmall<number>(out, events, previous)) {
+      out += events.size();
+    } else {
+      for (const Event& event : events)
+        out = PutValue<number>(out, Get<number>(event), previous, column.dictionary);
+    }
     column.previous = previous;
     column.size = out - column.bytes.data();
   });
@@ -201,23 +254,31 @@ EventDecoder::EventDecoder(std::string_view body) {
   chunk_.assign(std::min(count_, kEventsPerChunk), constants);
 }
 
+bool EventDecoder::MayHave(EventType type) const {
+  const Column& column = columns_[kTypeColumn];
+  if (column.coding == Coding::kConstant) return !chunk_.empty() && chunk_.front().type == type;
+  return column.coding != Coding::kPlain ||
+         column.reader.rest().find(static_cast<char>(type)) != std::string_view::npos;
+}
+
 std::span<const Event> EventDecoder::Next() {
   const std::span<Event> events = std::span(chunk_).first(std::min(count_ - done_, kEventsPerChunk));
   done_ += events.size();
   ForEachColumn([&](auto number) {
     Column& column = columns_[number];
+    constexpr size_t kNumber = decltype(number)::value;
     WireReader reader = column.reader;
     uint64_t previous = column.previous;
     switch (column.coding) {
       case Coding::kConstant:
         break;
       case Coding::kPlain:
-        for (Event& event : events) Set<number>(event, reader.Varint());
+        ForEachVarint(reader, events, [](Event& event, uint64_t value) { Set<kNumber>(event, value); });
         break;
       case Coding::kDelta:
-        for (Event& event : events) {
-          Set<number>(event, previous += static_cast<uint64_t>(UnZigZag(reader.Varint())));
-        }
+        ForEachVarint(reader, events, [&](Event& event, uint64_t value) {
+          Set<kNumber>(event, previous += static_cast<uint64_t>(UnZigZag(value)));
+        });
         break;
       case Coding::kDictionary:
         for (Event& event : events) {

@@ -59,6 +59,8 @@ class EventDecoder {
   explicit EventDecoder(std::string_view body);
 
   size_t count() const { return count_; }
+  // False only if none has that type. It decodes nothing, and so is asked before Next.
+  bool MayHave(EventType type) const;
   // The next few events, valid until the next call; none at the end.
   std::span<const Event> Next();
 

@@ -104,7 +104,7 @@ void Accounts::Open(Block& block, ThreadState& thread) {
 
   Site& site = SiteFor(block, stack);
   block.site = site.id;
-  AddVisit(site, origin, stack, thread);
+  if (counts_visits_) AddVisit(site, origin, stack, thread);
   site.thread = origin.thread;
   site.last_us = origin.time_us;
   ++site.allocations;

@@ -31,6 +31,7 @@ class Accounts {
     if (latest_device_ == nullptr || latest_device_->ordinal != ordinal) SelectDevice(ordinal);
     return *latest_device_;
   }
+  void IgnoreVisits() { counts_visits_ = false; }
   // Call when the state is replaced.
   void ForgetDevices() {
     latest_device_ = nullptr;
@@ -54,6 +55,7 @@ class Accounts {
   UndoLog& undo_log_;
   DeviceState* latest_device_ = nullptr;
   std::vector<DeviceState*> changed_devices_;
+  bool counts_visits_ = true;
   bool arena_expected_ = false;  // This event is a heap's request for an arena, which has no block yet.
   bool arena_claimed_ = false;   // This event put the first block in an arena.
 };

@@ -11,123 +11,80 @@ size_t BucketsFor(size_t slots) { return std::max(std::min<size_t>(8 * slots, 1 
 }  // namespace
 
 size_t BlockTable::Bytes() const {
-  return chunks_.size() * sizeof(Chunk) + heads_.size() * sizeof(uint32_t) + overflow_.Bytes();
-}
-
-[[gnu::always_inline]] inline Block BlockTable::Unpack(uint32_t index) const {
-  const Slot& slot = At(index);
-  const auto kind = static_cast<Kind>(slot.kind);
-  const bool is_link = TraitsOf(kind).level == Level::kLink;
-  const auto found = overflow_.find(slot.*key_);
-  const OverflowFields overflow = found != overflow_.end() ? found->second : OverflowFields{};
-  return {.origin = {.sequence = slot.sequence,
-                     .time_us = slot.time_us,
-                     .address = slot.address,
-                     .size = slot.size,
-                     .stack = slot.stack,
-                     .range = slot.range,
-                     .context = slot.context,
-                     .pool = slot.has_pool ? slot.pool_or_detail : 0,
-                     .stream = slot.stream,
-                     .detail = slot.has_pool ? overflow.detail : slot.pool_or_detail,
-                     .thread = slot.thread,
-                     .duration_us = DurationAt(index),
-                     .api = slot.api,
-                     .flags = slot.flags,
-                     .device = slot.device,
-                     .type = is_link && kind != Kind::kHandle ? EventType::kMap : EventType::kAllocate,
-                     .kind = kind,
-                     .heap = slot.heap},
-          .references = overflow.references,
-          .site = is_link ? 0 : slot.site_or_parent,
-          .parent = is_link ? slot.site_or_parent : 0,
-          .arena_of = slot.arena_of};
-}
-
-std::optional<Block> BlockTable::Find(uint64_t key) const {
-  const uint32_t index = IndexOf(key);
-  if (index == kEnd) return std::nullopt;
-  return Unpack(index);
+  return chunks_.size() * sizeof(Chunk) + heads_.size() * sizeof(uint32_t) + references_.Bytes();
 }
 
 void BlockTable::Put(const Block& block) {
-  const Event& origin = block.origin;
-  const KindTraits& traits = TraitsOf(origin.kind);
+  const KindTraits& traits = TraitsOf(block.origin.kind);
   if (traits.level == Level::kNone) return;
-  key_ = traits.space == Kind::kVmm ? &Slot::sequence : &Slot::address;
-  const uint64_t key = BlockKey(origin);
+  key_ = traits.space == Kind::kVmm ? &Event::sequence : &Event::address;
+  const uint64_t key = BlockKey(block.origin);
   uint32_t index = IndexOf(key);
+  uint32_t next = 0;
   if (index == kEnd) {
     if (first_vacant_ == kEnd) [[unlikely]]
       AddSlot();
-    index = first_vacant_;
-    first_vacant_ = std::exchange(At(index).next, std::exchange(heads_[BucketOf(key)], index));
+    index = std::exchange(first_vacant_, At(first_vacant_).next());
+    next = std::exchange(heads_[BucketOf(key)], index);
     ++size_;
+  } else {
+    next = At(index).next();
   }
   Slot& slot = At(index);
-  slot = {.address = origin.address,
-          .next = slot.next,
-          .thread = origin.thread,
-          .sequence = origin.sequence,
-          .time_us = origin.time_us,
-          .size = origin.size,
-          .stack = origin.stack,
-          .range = origin.range,
-          .context = origin.context,
-          .stream = origin.stream,
-          .pool_or_detail = origin.pool != 0 ? origin.pool : origin.detail,
-          .site_or_parent = traits.level == Level::kLink ? block.parent : block.site,
-          .flags = origin.flags,
-          .device = origin.device,
-          .api = origin.api,
-          .has_pool = origin.pool != 0,
-          .kind = static_cast<uint16_t>(origin.kind),
-          .heap = ValidHeapOrNone(origin.heap),
-          .arena_of = ValidHeapOrNone(block.arena_of)};
-  DurationAt(index) = origin.duration_us;
-  if (block.references != 1 || (origin.pool != 0 && origin.detail != 0)) {
-    overflow_[key] = {block.references, origin.detail};
-  } else if (!overflow_.empty()) {
-    overflow_.erase(key);
+  const bool is_link = traits.level == Level::kLink;
+  slot.origin = block.origin;
+  slot.site_or_parent = is_link ? block.parent : block.site;
+  slot.origin.type = is_link && block.origin.kind != Kind::kHandle ? EventType::kMap : EventType::kAllocate;
+  slot.origin.heap = ValidHeapOrNone(block.origin.heap);
+  slot.origin.reserved[0] = ValidHeapOrNone(block.arena_of);
+  slot.set_next(next);
+  if (block.references != 1) {
+    references_[key] = block.references;
+  } else if (!references_.empty()) {
+    references_.erase(key);
   }
   if (index < swept_slots_) changed_keys_.push_back(key);
 }
 
 void BlockTable::Erase(uint64_t key) {
   if (size_ == 0) return;
-  uint32_t* link = &heads_[BucketOf(key)];
-  while (*link != kEnd && At(*link).*key_ != key) link = &At(*link).next;
-  const uint32_t index = *link;
+  uint32_t& head = heads_[BucketOf(key)];
+  uint32_t before = kEnd;
+  uint32_t index = head;
+  while (index != kEnd && KeyAt(index) != key) before = std::exchange(index, At(index).next());
   if (index == kEnd) return;
   Slot& slot = At(index);
-  *link = std::exchange(slot.next, std::exchange(first_vacant_, index));
-  slot.kind = 0;
+  if (before == kEnd) {
+    head = slot.next();
+  } else {
+    At(before).set_next(slot.next());
+  }
+  slot.set_next(std::exchange(first_vacant_, index));
+  slot.origin.kind = Kind::kNone;
   --size_;
-  if (!overflow_.empty()) overflow_.erase(key);
+  if (!references_.empty()) references_.erase(key);
   if (index < swept_slots_) changed_keys_.push_back(key);
 }
 
 void BlockTable::ForEach(const std::function<void(const Block&)>& visit) const {
   for (uint32_t index = 0; index < slots_; ++index) {
-    if (At(index).kind != 0) visit(Unpack(index));
+    if (At(index).origin.kind != Kind::kNone) visit(Unpack(index));
   }
 }
 
 void BlockTable::PrefetchSlot(uint64_t key) const {
   if (size_ == 0) return;
   // With no branch on whether the bucket is empty, which would be a guess.
-  const uint32_t index = std::min(heads_[BucketOf(key)], slots_ - 1);
-  const Slot& slot = At(index);
-  __builtin_prefetch(&DurationAt(index));
-  __builtin_prefetch(&slot.address);
-  __builtin_prefetch(&slot.stream);
-  __builtin_prefetch(&slot.arena_of);
+  const Slot& slot = At(std::min(heads_[BucketOf(key)], slots_ - 1));
+  __builtin_prefetch(&slot.origin.sequence);
+  __builtin_prefetch(&slot.origin.pool);
+  __builtin_prefetch(&slot.site_or_parent);
 }
 
 bool BlockTable::Sweep(size_t& budget, const std::function<void(uint64_t, const Block*)>& report) {
   const auto report_slot = [&](uint32_t index) {
     const Block block = Unpack(index);
-    report(At(index).*key_, &block);
+    report(KeyAt(index), &block);
   };
   std::ranges::sort(changed_keys_);
   changed_keys_.erase(std::unique(changed_keys_.begin(), changed_keys_.end()), changed_keys_.end());
@@ -138,7 +95,7 @@ bool BlockTable::Sweep(size_t& budget, const std::function<void(uint64_t, const 
   }
   changed_keys_.clear();
   for (; swept_slots_ < slots_ && budget != 0; ++swept_slots_, --budget) {
-    if (At(swept_slots_).kind != 0) report_slot(swept_slots_);
+    if (At(swept_slots_).origin.kind != Kind::kNone) report_slot(swept_slots_);
   }
   return swept_slots_ == slots_;
 }
@@ -153,7 +110,7 @@ void BlockTable::EndSweep() {
   if (slots_ + 1 == kEnd) ThrowTooManyEntries();
   while (heads_.size() < BucketsFor(slots_ + 1)) AddBucket();
   if (slots_ == chunks_.size() * kSlotsPerChunk) chunks_.push_back(std::make_unique<Chunk>());
-  At(slots_).next = kEnd;
+  At(slots_).set_next(kEnd);
   first_vacant_ = slots_++;
 }
 
@@ -163,8 +120,8 @@ void BlockTable::AddBucket() {
   heads_.push_back(kEnd);
   if (added > mask_) mask_ = 2 * mask_ + 1;
   for (uint32_t index = std::exchange(heads_[added & mask_ >> 1], kEnd); index != kEnd;) {
-    Slot& slot = At(index);
-    index = std::exchange(slot.next, std::exchange(heads_[BucketOf(slot.*key_)], index));
+    const uint32_t moved = std::exchange(index, At(index).next());
+    At(moved).set_next(std::exchange(heads_[BucketOf(KeyAt(moved))], moved));
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstring>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -10,7 +11,7 @@
 
 namespace vramtrace {
 
-// The live blocks of one address space, by BlockKey. A program can have millions, so each takes about 105
+// The live blocks of one address space, by BlockKey. A program can have millions, so each takes about 117
 // bytes, and the table grows a bucket at a time (linear hashing), with no pause to copy or rehash.
 //
 // Blocks go in and come out by value.
@@ -22,7 +23,10 @@ class BlockTable {
   size_t slots() const { return slots_; }
   size_t Bytes() const;
 
-  std::optional<Block> Find(uint64_t key) const;
+  std::optional<Block> Find(uint64_t key) const {
+    const uint32_t index = IndexOf(key);
+    return index != kEnd ? std::optional(Unpack(index)) : std::nullopt;
+  }
   // Replaces any block that has its key.
   void Put(const Block& block);
   void Erase(uint64_t key);
@@ -45,62 +49,51 @@ class BlockTable {
   static constexpr uint32_t kEnd = UINT32_MAX;
   static constexpr size_t kSlotsPerChunk = 128;
 
+  // The origin lies whole, so that it is copied in a few wide moves. Its spare bytes hold two more fields.
   struct Slot {
-    uint64_t address;
-    uint32_t next;  // In its bucket, or among the vacant.
-    uint32_t thread;
-    uint64_t sequence;
-    uint64_t time_us;
-    uint64_t size;
-    uint64_t stack;
-    uint64_t range;
-    uint64_t context;
-    uint64_t stream;
-    uint64_t pool_or_detail;  // Hardly any block has both.
+    Event origin;             // Of Kind::kNone in a vacant slot.
     uint64_t site_or_parent;  // A link has no site, and nothing else has a parent.
-    uint16_t flags;
-    int16_t device;
-    uint16_t api : 10;
-    bool has_pool : 1;
-    uint16_t kind : 5;  // Kind::kNone in a vacant slot.
-    HeapId heap;
-    HeapId arena_of;
-  };
-  static_assert(sizeof(Slot) == 96 && kKindCount <= 32);
 
-  // What few blocks need, and a slot has no room for.
-  struct OverflowFields {
-    uint64_t references = 1;
-    uint64_t detail = 0;  // Of a block that has a pool too.
+    HeapId arena_of() const { return origin.reserved[0]; }
+    // In its bucket, or among the vacant.
+    uint32_t next() const {
+      uint32_t index = 0;
+      std::memcpy(&index, &origin.reserved[1], sizeof(index));
+      return index;
+    }
+    void set_next(uint32_t index) { std::memcpy(&origin.reserved[1], &index, sizeof(index)); }
   };
+  using Chunk = std::array<Slot, kSlotsPerChunk>;
 
-  struct Chunk {
-    std::array<Slot, kSlotsPerChunk> slots;
-    std::array<uint32_t, kSlotsPerChunk> durations_us;  // In a slot, each would be padded to twice its size.
-  };
-
-  Slot& At(uint32_t index) const { return chunks_[index / kSlotsPerChunk]->slots[index % kSlotsPerChunk]; }
-  uint32_t& DurationAt(uint32_t index) const {
-    return chunks_[index / kSlotsPerChunk]->durations_us[index % kSlotsPerChunk];
-  }
+  Slot& At(uint32_t index) const { return (*chunks_[index / kSlotsPerChunk])[index % kSlotsPerChunk]; }
+  uint64_t KeyAt(uint32_t index) const { return At(index).origin.*key_; }
   size_t BucketOf(uint64_t key) const {
     const size_t bucket = Scatter(key) >> 32 & mask_;
     return bucket < heads_.size() ? bucket : bucket & mask_ >> 1;
   }
   uint32_t IndexOf(uint64_t key) const {
     uint32_t index = size_ == 0 ? kEnd : heads_[BucketOf(key)];
-    while (index != kEnd && At(index).*key_ != key) index = At(index).next;
+    while (index != kEnd && KeyAt(index) != key) index = At(index).next();
     return index;
   }
-  Block Unpack(uint32_t index) const;
+  Block Unpack(uint32_t index) const {
+    const Slot& slot = At(index);
+    const bool is_link = TraitsOf(slot.origin.kind).level == Level::kLink;
+    Block block{slot.origin, 1, is_link ? 0 : slot.site_or_parent, is_link ? slot.site_or_parent : 0,
+                slot.arena_of()};
+    block.origin.reserved = {};
+    if (const auto more = references_.find(KeyAt(index)); more != references_.end())
+      block.references = more->second;
+    return block;
+  }
   void AddSlot();
   void AddBucket();
 
   std::vector<std::unique_ptr<Chunk>> chunks_;
   std::vector<uint32_t> heads_;
   size_t mask_ = 0;  // bit_ceil(buckets) - 1.
-  uint64_t Slot::*key_ = &Slot::address;
-  IdMap<OverflowFields> overflow_;  // By key.
+  uint64_t Event::*key_ = &Event::address;
+  IdMap<uint64_t> references_;  // By key, for the few blocks that do not have just one.
   uint32_t first_vacant_ = kEnd;
   uint32_t size_ = 0;
   uint32_t slots_ = 0;

@@ -193,11 +193,12 @@ void Ledger::Free(const Event& event) {
   }
 }
 
-void Ledger::Release(Block block, const Event& cause) {
+void Ledger::Release(const Block& block, const Event& cause) {
   if (block.references <= 1) return End(block, cause);
   if (CanFail(cause)) Thread(cause.thread).undo.push_back(block);
-  --block.references;
-  Store(block);
+  Block released = block;
+  --released.references;
+  Store(released);
 }
 
 void Ledger::End(const Block& block, const Event& cause) {

@@ -45,6 +45,8 @@ class Ledger {
   // Bounds memory: forgets the definitions that neither the state nor `kept` leads to.
   void Collect(IdSet kept);
 
+  // For a reader that judges no growth: the sites' visits then stay as the last checkpoint had them.
+  void IgnoreVisits() { accounts_.IgnoreVisits(); }
   void set_listener(BlockListener* listener) { listener_ = listener; }
   const LedgerState& state() const { return state_; }
   const Definitions& definitions() const { return definitions_; }
@@ -76,7 +78,7 @@ class Ledger {
   void Cancel(const Event& event);
   void EndContext(uint64_t context, const Event& cause);
   void Insert(const Block& block);
-  void Release(Block block, const Event& cause);
+  void Release(const Block& block, const Event& cause);
   void End(const Block& block, const Event& cause);
   void EndArrayMappings(uint64_t array, const Event& cause);
   std::optional<Block> Find(Kind kind, uint64_t key, HeapId heap = kNoHeap) const {

@@ -43,17 +43,15 @@ std::vector<Site> LargestSites(std::vector<const Site*> sites, size_t count) {
   std::partial_sort(sites.begin(), cut, sites.end(), [](const Site* a, const Site* b) {
     return std::tie(a->live_bytes, a->id) > std::tie(b->live_bytes, b->id);
   });
-  std::map<std::tuple<Kind, uint16_t, HeapId, HeapId>, Site> rest;
-  std::for_each(cut, sites.end(), [&](const Site* site) {
-    MergeSite(*site, rest[{site->kind, site->flags, site->heap, site->arena_of}]);
-  });
+  MergedSites rest;
+  std::for_each(cut, sites.end(), [&](const Site* site) { rest.Add(*site); });
   std::vector<Site> largest;
   largest.reserve(cut - sites.begin() + rest.size());
   std::for_each(sites.begin(), cut, [&](const Site* site) {
     largest.push_back(*site);
     if (largest.size() > kMaxSitesWithVisits) largest.back().visits = {};
   });
-  for (const auto& [key, site] : rest) largest.push_back(site);
+  rest.AppendTo(largest);
   return largest;
 }
 

@@ -61,4 +61,17 @@ constexpr uint64_t SiteIdOffset(HeapId heap, HeapId arena_of) {
 // Adds `site` to `rest`, a site with no stack and no range.
 void MergeSite(const Site& site, Site& rest);
 
+// Sums sites into one of those for each kind of block.
+class MergedSites {
+ public:
+  void Add(const Site& site) { MergeSite(site, sums_[{site.kind, site.flags, site.heap, site.arena_of}]); }
+  size_t size() const { return sums_.size(); }
+  void AppendTo(std::vector<Site>& sites) const {
+    for (const auto& [key, sum] : sums_) sites.push_back(sum);
+  }
+
+ private:
+  std::map<std::tuple<Kind, uint16_t, HeapId, HeapId>, Site> sums_;
+};
+
 }  // namespace vramtrace

@@ -35,8 +35,7 @@ std::vector<Loop>::iterator LoopAround(std::vector<Loop>& loops, uint32_t depth)
 }
 
 // Until now, a new loop's passes have been exactly those of the loop around it.
-void AddLoop(std::vector<Loop>& loops, uint32_t depth, uint32_t python_frames) {
-  if (LoopAround(loops, depth)->depth == depth) return;
+[[gnu::noinline]] void AddLoop(std::vector<Loop>& loops, uint32_t depth, uint32_t python_frames) {
   if (loops.size() >= kListLimit<Loop>.most) {
     // Inner loops come round first, and must leave room for the program's own.
     const auto innermost = LoopAround(loops, python_frames - 1);
@@ -61,13 +60,13 @@ Reading ReadingAt(const Visit& visit, uint64_t amount, uint64_t passes) {
 void Thin(Series& series) {
   std::vector<Reading>& changes = series.changes;
   size_t kept = 0;
-  for (Reading reading : changes) {
+  for (Reading& reading : changes) {
     const auto age_bits = static_cast<int>(std::bit_width(series.count - reading.number));
     const int shift = std::clamp<int>(age_bits, series.shift - kFinerShifts, series.shift);
     if (kept > kChangesNeverThinned &&
         (shift >= 64 || changes[kept - 1].number >> shift == reading.number >> shift))
       reading.lowest = std::min(reading.lowest, changes[--kept].lowest);
-    changes[kept++] = reading;
+    if (Reading& place = changes[kept++]; &place != &reading) place = reading;
   }
   changes.resize(kept);
 }
@@ -127,9 +126,12 @@ void Visits::Add(const Visit& visit) {
   const uint32_t clock_depth = visitor.thread != pacer.thread ? 0
                                : visit.is_borrowed            ? kNoPass
                                                               : visit.python_frames;
-  if (depth != kNoPass) AddLoop(loops, depth, visit.python_frames);
-  if (clock_depth < depth && is_due(*LoopAround(loops, clock_depth)))
-    AddLoop(loops, clock_depth, visit.python_frames);
+  if (depth != kNoPass && LoopAround(loops, depth)->depth != depth)
+    AddLoop(loops, depth, visit.python_frames);
+  if (clock_depth < depth) {
+    const Loop& around = *LoopAround(loops, clock_depth);
+    if (around.depth != clock_depth && is_due(around)) AddLoop(loops, clock_depth, visit.python_frames);
+  }
   for (Loop& loop : loops) {
     const bool is_pass = loop.depth >= depth;
     if (!is_pass && !(loop.depth >= clock_depth && is_due(loop))) continue;

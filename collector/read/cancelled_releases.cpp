@@ -33,6 +33,7 @@ void CancelledReleases::Scan(const SegmentFile& segment) {
         EventDecoder decoder(body);
         if ((count += decoder.count()) > kMaxEventsPerRecord) return;
         steps += ReadBudget::kStepsPerEvent * decoder.count();
+        if (!decoder.MayHave(EventType::kCancel)) return;
         for (auto events = decoder.Next(); !events.empty(); events = decoder.Next()) {
           for (const Event& event : events) Note(event);
         }

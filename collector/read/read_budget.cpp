@@ -1,5 +1,7 @@
 #include "collector/read/read_budget.h"
 
+#include <algorithm>
+
 #include "collector/base/arithmetic.h"
 #include "collector/base/units.h"
 #include "collector/format/read_limits.h"
@@ -159,6 +161,9 @@ void ReadBudget::Measure(const LedgerState* checkpoint) {
     state_bytes_ += BytesOf(*state);
   }
   Keep(0);
+  const uint64_t room = AllowanceFor(bytes_on_disk_) - state_bytes_ - kept_bytes_;
+  steps_between_measures_ =
+      std::clamp(room / (2 * sizeof(Site)), kLeastStepsBetweenMeasures, kMostStepsBetweenMeasures);
   // Filling memory is work too, and checkpoints can do it again and again.
   Spend(SaturatingSub(state_bytes_, bytes_before) / kBytesPerStep);
 }

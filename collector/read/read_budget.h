@@ -55,14 +55,16 @@ class ReadBudget {
   static constexpr uint64_t kStepsPerEvent = 16;
 
  private:
-  // No step adds more to a state than a Site, so memory passes its limit by 80 MB at most.
-  static constexpr uint64_t kStepsBetweenMeasures = 1 << 17;
+  // No step adds more to a state than a Site, so memory passes its limit by 80 MB at most. Far from the
+  // limit, measures are rarer.
+  static constexpr uint64_t kLeastStepsBetweenMeasures = 1 << 17;
+  static constexpr uint64_t kMostStepsBetweenMeasures = 1 << 22;
 
   // `paid_steps` were spent in advance.
   void Advance(uint64_t steps, uint64_t paid_steps, const LedgerState* checkpoint) {
     steps_ += steps;
     unmeasured_steps_ += steps + paid_steps;
-    if (unmeasured_steps_ >= kStepsBetweenMeasures) [[unlikely]]
+    if (unmeasured_steps_ >= steps_between_measures_) [[unlikely]]
       Measure(checkpoint);
   }
   void Measure(const LedgerState* checkpoint);
@@ -85,6 +87,7 @@ class ReadBudget {
   uint64_t bytes_on_disk_ = 0;
   uint64_t steps_ = 0;
   uint64_t unmeasured_steps_ = 0;
+  uint64_t steps_between_measures_ = kLeastStepsBetweenMeasures;
   uint64_t state_bytes_ = 0;  // When last measured.
   uint64_t kept_bytes_ = 0;   // Of definitions, and of what reports make of them.
 };

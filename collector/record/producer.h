@@ -50,6 +50,8 @@ class Producer {
     // With no branch on which way it is, which would be a guess each time.
     return int{ways[0] == id} + int{ways[1] == id} + int{ways[2] == id} + int{ways[3] == id} != 0;
   }
+  // Only the id's low 16 bits matter.
+  void PrefetchStack(uint64_t id) const { __builtin_prefetch(&stacks_[FirstWay(id)]); }
   void DefineStack(uint64_t id, std::string_view records);
 
   Ring& ring() const { return *ring_; }
@@ -105,7 +107,7 @@ class Producer {
   uint64_t gave_up_at_ = UINT64_MAX;
   size_t evictions_ = 0;
   std::vector<uint64_t> payload_;  // Only keeps its memory for reuse.
-  std::array<uint64_t, kStackSlots> stacks_{};
+  alignas(64) std::array<uint64_t, kStackSlots> stacks_{};
 };
 
 }  // namespace vramtrace

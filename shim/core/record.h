@@ -19,11 +19,11 @@ class ThreadRecorder;
 struct ThreadSlots {
   ThreadRecorder* recorder = nullptr;
   ThreadClock clock;
-  uint64_t pending_free = 0;     // An outer hook has already recorded the free of this, less 1.
+  uint64_t pending_free = 0;       // An outer hook has already recorded the free of this, less 1.
   uint64_t identified_stream = 0;  // The last whose id it asked for, as RMM's pool does for each request.
-  uint32_t recorded_spaces = 0;  // What inner hooks have dealt with since an outer one began.
-  uint16_t runtime_api = 0;      // The runtime call that the driver calls now belong to.
-  uint16_t failed_calls = 0;     // An outer hook sees by these two that an inner one has recorded its call.
+  uint32_t recorded_spaces = 0;    // What inner hooks have dealt with since an outer one began.
+  uint16_t runtime_api = 0;        // The runtime call that the driver calls now belong to.
+  uint16_t failed_calls = 0;       // An outer hook sees by these two that an inner one has recorded its call.
   uint16_t graph_launches = 0;
   uint16_t acquisitions = 0;  // Counts its requests of the driver, the latest of which was for this device.
   int16_t latest_device = 0;

@@ -116,6 +116,7 @@ void ThreadRecorder::Record(Event& event, Detail detail) {
     event.stack = stack_taker_->Take(caller != nullptr ? caller->frames.get() : nullptr);
     if (event.stack != 0 && !producer_->KnowsStack(event.stack)) [[unlikely]]
       DefineStack(event.stack);
+    producer_->PrefetchStack(stack_taker_->likely_next_id());
     if (caller != nullptr) event.flags |= flag::kBorrowed;
   }
   Publish(event);

@@ -33,9 +33,9 @@ class WaitingCallers {
   const WaitingCaller* OnlyOne(View& view);
 
  private:
+  std::atomic<uint64_t> version_{0};
   std::mutex mutex_;
   std::vector<WaitingCaller> callers_;
-  std::atomic<uint64_t> version_{0};
 };
 
 }  // namespace vramtrace

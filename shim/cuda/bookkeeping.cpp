@@ -94,7 +94,8 @@ bool PlaceIfRepeat(Acquisition& allocation, CUmemoryPool pool, uint64_t address)
 
 void ObservePoolOf(const Acquisition& allocation, CUmemoryPool pool) noexcept {
   const Event& block = allocation.event;
-  InSession([&](CudaState& cuda) { cuda.pools.ObserveAfter(RequestKey(block, pool, block.address), block.pool); });
+  InSession(
+      [&](CudaState& cuda) { cuda.pools.ObserveAfter(RequestKey(block, pool, block.address), block.pool); });
 }
 
 void BeforePoolsMayShrink() noexcept {

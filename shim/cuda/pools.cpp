@@ -132,7 +132,8 @@ uint64_t Pools::TagOf(uint64_t request) const {
 
 void Pools::ObserveAfter(uint64_t request, uint64_t id) {
   const std::span<Pool> pools = table_.Used();
-  const auto pool = std::ranges::find(pools, id, [](const Pool& it) { return it.id.load(std::memory_order_relaxed); });
+  const auto pool =
+      std::ranges::find(pools, id, [](const Pool& it) { return it.id.load(std::memory_order_relaxed); });
   if (pool == pools.end()) return;
   Observe(*pool);
   if (cuda_.IsAnyCaptureOpen()) return;

@@ -46,8 +46,8 @@ class Pools {
   void ObserveAfterSync();
 
   // The pool that has answered the same request with the same address since any pool last shrank; or null.
-  // It has most likely not grown, so it is not read now. ObserveRepeated reads it before it can shrink, and so
-  // its peak is never missed.
+  // It has most likely not grown, so it is not read now. ObserveRepeated reads it before it can shrink, and
+  // so its peak is never missed.
   const Pool* Repeating(uint64_t request);
   void ObserveRepeated();
 
@@ -62,7 +62,9 @@ class Pools {
   // An entry of `requests_` has a hash of a request and of `shrinks_` above the index of its pool.
   static constexpr uint64_t kMostPools = 1024;
   uint64_t TagOf(uint64_t request) const;
-  std::atomic<uint64_t>& EntryOf(uint64_t request, uint64_t way) { return requests_[(request ^ way) % requests_.size()]; }
+  std::atomic<uint64_t>& EntryOf(uint64_t request, uint64_t way) {
+    return requests_[(request ^ way) % requests_.size()];
+  }
 
   CudaState& cuda_;
   HandleTable<Pool, kMostPools> table_;

@@ -21,8 +21,7 @@ CallSite CallSites::Learn(uintptr_t return_address) {
   if (module == nullptr) return {Mix(0, return_address), RuleAt(return_address, 0)};
 
   const CallSite site{Mix(module->record.id, return_address - module->bias),
-                      RuleAt(return_address, module->eh_frame_header), module->is_ours,
-                      true};
+                      RuleAt(return_address, module->eh_frame_header), module->is_ours, true};
   if (table_.IsFull()) table_.Clear();
   table_.Put({return_address, site});
   return site;

@@ -88,6 +88,7 @@ uint64_t StackTaker::Take(const CopiedFrames* outer) noexcept {
     if (outer != nullptr) id = Mix(id, ~outer->hash);
     state.last_outer = outer;
     state.last_id = std::max<uint64_t>(id, 1);
+    likely_next_id_ = state.native.ExchangeHint(static_cast<uint16_t>(id));
   } catch (const std::bad_alloc&) {
     return 0;
   }

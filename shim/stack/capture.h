@@ -42,6 +42,9 @@ class StackTaker {
   // frames.
   uint64_t Take(const CopiedFrames* outer = nullptr) noexcept;
 
+  // The low bits of the id that the next Take will most likely give.
+  uint16_t likely_next_id() const { return likely_next_id_; }
+
   // Appends the records that define the stack last taken: its texts and modules, then itself; at most 56 KiB.
   // Call it from the same place as Take, while the frames, and `outer`, still exist.
   void Describe(std::string& records) const;
@@ -52,6 +55,7 @@ class StackTaker {
  private:
   struct State;
   std::unique_ptr<State> state_;
+  uint16_t likely_next_id_ = 0;
 };
 
 }  // namespace vramtrace

@@ -24,6 +24,8 @@ class NativeStacks {
   // Its return addresses, innermost first. Valid until the next call.
   [[gnu::noinline]] std::span<const uintptr_t> Unwind();
 
+  uint16_t ExchangeHint(uint16_t hint) { return memo_.ExchangeHint(hint); }
+
   const LoadedModule* ModuleOf(uintptr_t return_address) { return sites_.ModuleOf(return_address); }
 
   // How often the memo, and then the rules, were not enough.

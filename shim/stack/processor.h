@@ -22,9 +22,9 @@ inline constexpr uint64_t kSpRegister = 7;
 inline constexpr uint64_t kReturnAddressRegister = 16;
 inline constexpr bool kSignsReturnAddresses = false;
 
-#define VRAMTRACE_THIS_FRAME                                     \
-  RunningFrame {                                                 \
-    reinterpret_cast<uintptr_t>(__builtin_frame_address(0)),     \
+#define VRAMTRACE_THIS_FRAME                                                            \
+  RunningFrame {                                                                        \
+    reinterpret_cast<uintptr_t>(__builtin_frame_address(0)),                            \
         reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) + 2 * sizeof(uintptr_t) \
   }
 

@@ -15,9 +15,14 @@ namespace vramtrace {
 
 class PythonSites {
  public:
+  // The frames of one stack keep their code alive, so a place that it passes twice is compared once.
+  void BeginStack() { ++stacks_; }
+
   uint64_t HashAt(const PythonCode& code, int64_t offset) {
-    const Slot& slot = table_.Find({code.address(), static_cast<uint64_t>(offset)});
-    return slot.key && IsCurrent(slot, code) ? slot.hash : Learn(code, offset);
+    Slot& slot = table_.Find({code.address(), static_cast<uint64_t>(offset)});
+    if (!slot.key || (slot.compared_in != stacks_ && !IsCurrent(slot, code))) return Learn(code, offset);
+    slot.compared_in = stacks_;
+    return slot.hash;
   }
 
  private:
@@ -34,21 +39,24 @@ class PythonSites {
     uint32_t rest_bytes;
   };
 
-  struct Slot {
+  struct alignas(64) Slot {
     PairKey key;
     uint64_t hash;
     uintptr_t file_body;  // Import may rename the file of an existing code object.
     uint32_t version;
     int32_t first_line;
-    uint32_t fingerprints;  // Without a version: where those of the name, the file and the line table begin.
+    uint64_t compared_in;  // A value of `stacks_`.
+    // These serve where there is no version.
+    Fingerprint name;
+    Fingerprint file;
+    Fingerprint line_table;
   };
 
   bool IsCurrent(const Slot& slot, const PythonCode& code) const {
     if (slot.version != code.version() || slot.first_line != code.first_line()) return false;
     if (code.version() != 0) return slot.file_body == code.file_body();
-    const Fingerprint* const fingerprints = &fingerprints_[slot.fingerprints];
-    return Matches(fingerprints[0], code.name_body()) && Matches(fingerprints[1], code.file_body()) &&
-           Matches(fingerprints[2], code.line_table_body());
+    return Matches(slot.name, code.name_body()) && Matches(slot.file, code.file_body()) &&
+           Matches(slot.line_table, code.line_table_body());
   }
 
   bool Matches(const Fingerprint& fingerprint, uintptr_t body) const {
@@ -63,13 +71,12 @@ class PythonSites {
   }
 
   [[gnu::noinline]] uint64_t Learn(PythonCode code, int64_t offset);
-  bool KeepFingerprint(uintptr_t body, const PythonText& text);
-  bool KeepFingerprint(uintptr_t body, std::string_view contents);
+  bool TakeFingerprint(uintptr_t body, const PythonText& text, Fingerprint& fingerprint);
+  bool TakeFingerprint(uintptr_t body, std::string_view contents, Fingerprint& fingerprint);
 
   SlotTable<Slot, 2048> table_;
-  ZeroedArray<Fingerprint, 3 * 1536> fingerprints_;
   ZeroedArray<char, 160 * 1024> copies_;
-  size_t fingerprints_end_ = 0;
+  uint64_t stacks_ = 0;
   size_t copies_end_ = 0;
 };
 

@@ -105,6 +105,7 @@ bool WalkFrames(const PythonRuntime& runtime, const PythonLayout& layout, Visito
 template <size_t Row>
 [[gnu::flatten]] uint64_t Identify(const PythonRuntime& runtime, PythonSites& sites) {
   uint64_t hash = 0;
+  sites.BeginStack();
   const auto add = [&](const PythonCode& code, int64_t offset, uint32_t evaluator) {
     hash = Mix(hash, sites.HashAt(code, offset) + evaluator);
   };

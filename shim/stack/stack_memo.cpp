@@ -54,10 +54,9 @@ void StackMemo::Remember(const Trail& trail, uint64_t id) {
 }
 
 void StackMemo::Clear() {
-  if (arena_end_ != kEntryWords) successors_.Zero();
+  if (arena_end_ != kEntryWords) history_.Zero();
   edges_.Clear();
   arena_end_ = kEntryWords;
-  expected_ = 0;
 }
 
 }  // namespace vramtrace

@@ -34,8 +34,8 @@ class Trail {
 
   void Add(uintptr_t address, uintptr_t word) {
     const uintptr_t distance = (address - base_) / sizeof word;
-    if (address % sizeof word != 0 || distance >> kDistanceBits != 0 || WithoutSignature(word) >> (64 - kDistanceBits) != 0 ||
-        size_ == checks_.size()) {
+    if (address % sizeof word != 0 || distance >> kDistanceBits != 0 ||
+        WithoutSignature(word) >> (64 - kDistanceBits) != 0 || size_ == checks_.size()) {
       Spoil();
     } else {
       checks_[size_++] = word << kDistanceBits | distance;
@@ -60,8 +60,8 @@ class StackMemo {
  public:
   // The id of the stack that lies at `base`, or 0.
   uint64_t Recall(uintptr_t base) {
-    // Programs allocate in loops, so the stack that last followed the latest two saves a search of the tree.
-    const uint32_t entry = expected_;
+    // Programs allocate in loops, so the stack that came next the last time round saves a search of the tree.
+    const uint32_t entry = history_[guess_].entry;
     if (At(entry).base != base) return SearchFromRoot(base);
     const uint32_t passed = FirstFailure(base, entry, 0);
     return passed == At(entry).size ? Visit(entry) : SearchNear(base, entry, passed);
@@ -69,6 +69,13 @@ class StackMemo {
 
   // Adds the stack that Recall has just failed to find.
   void Remember(const Trail& trail, uint64_t id);
+
+  // The caller may keep a number with each stack that it takes, and gets it back ahead of the next one, when
+  // there is still time to prefetch by it.
+  uint16_t ExchangeHint(uint16_t hint) {
+    history_[(history_end_ - 1) % kHistorySize].hint = hint;
+    return history_[guess_].hint;
+  }
 
   void Clear();
 
@@ -118,11 +125,22 @@ class StackMemo {
     return index;
   }
 
+  // While its guesses are right it only moves along the history, whose lines can be fetched ahead.
   uint64_t Visit(uint32_t entry) {
-    successors_[context_] = static_cast<uint16_t>(entry);
-    context_ = (std::exchange(latest_, entry) << 16 | entry) * 0x9e3779b1 >> (32 - kContextBits);
-    expected_ = successors_[context_];
-    Prefetch(expected_);  // The program has other work before it allocates again.
+    const bool was_guessed = history_[guess_].entry == entry;
+    const uint32_t before = history_[(history_end_ - 1) % kHistorySize].entry;
+    history_[history_end_].entry = static_cast<uint16_t>(entry);
+    history_end_ = (history_end_ + 1) % kHistorySize;
+    if (was_guessed) [[likely]] {
+      guess_ = (guess_ + 1) % kHistorySize;
+    } else {
+      const uint32_t pair = (before << 16 | entry) * 0x9e3779b1 >> (32 - kPairBits);
+      guess_ = std::exchange(after_pairs_[pair], static_cast<uint16_t>(history_end_));
+    }
+    // The program has other work before it allocates again.
+    Prefetch(history_[guess_].entry);
+    __builtin_prefetch(&history_[(guess_ + kVisitsPerLine) % kHistorySize]);
+    __builtin_prefetch(&history_[(history_end_ + kVisitsPerLine) % kHistorySize], 1);
     return At(entry).id;
   }
 
@@ -137,8 +155,10 @@ class StackMemo {
   uint64_t SearchBelow(uintptr_t base, uint32_t entry, uint32_t passed);
 
   static constexpr size_t kChecksPerRound = 8;
-  static constexpr size_t kLinesPerEntry = 5;
-  static constexpr int kContextBits = 13;
+  static constexpr size_t kLinesPerEntry = 8;
+  static constexpr int kPairBits = 13;
+  static constexpr uint32_t kHistorySize = 1 << 13;
+  static constexpr uint32_t kVisitsPerLine = 16;
   static constexpr size_t kArenaWords = 56 * 1024;
   static_assert(kArenaWords <= UINT16_MAX);
 
@@ -146,11 +166,15 @@ class StackMemo {
   uint32_t arena_end_ = kEntryWords;
   SlotTable<Edge, 4096> edges_;
 
-  // By a hash of two entries, the one that came after them.
-  ZeroedArray<uint16_t, 1 << kContextBits> successors_;
-  uint32_t context_ = 0;
-  uint32_t latest_ = 0;
-  uint32_t expected_ = 0;
+  struct PastVisit {
+    uint16_t entry;
+    uint16_t hint;
+  };
+  ZeroedArray<PastVisit, kHistorySize> history_;  // A ring of the latest stacks.
+  uint32_t history_end_ = 0;
+  uint32_t guess_ = 0;  // The place in it that the next stack is expected to repeat.
+  // By a hash of two entries, the place that followed them when the second last came unexpectedly.
+  ZeroedArray<uint16_t, 1 << kPairBits> after_pairs_;
 
   // Where Recall left the tree.
   PairKey missing_edge_{};

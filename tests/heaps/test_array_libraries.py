@@ -1,7 +1,7 @@
 """JAX, TensorFlow and CuPy, as published, on the simulator."""
 
 import pytest
-from harness import KILLED, ROOT, MiB, finding_kinds, marked_line, read_json, vramtrace
+from harness import KILLED, ROOT, MiB, finding_kinds, marked_line, vramtrace
 from heaps.expected import (
     actions,
     assert_figures_are_its_own,
@@ -105,7 +105,7 @@ def test_weights_that_were_just_built_are_no_leak(lab, package, name, workload, 
     run = package(name).run(lab, workload, status=1, **CAPS[name][0])
     oom = fatal_incident(run, HEAPS[name])
     assert (oom["mechanism"], oom["step"]) == (mechanism, step)
-    assert read_json("leaks", run.trace)["leaks"] == []
+    assert "growing" not in finding_kinds(run.report())
 
 
 @pytest.mark.full
@@ -133,7 +133,7 @@ def test_a_higher_cap_is_not_advised_where_it_cannot_help(lab, package):
 def test_holes_are_fragmentation(lab, package, name):
     run = package(name).run(lab, "holes", status=1, **CAPS[name][0])
     oom = fatal_incident(run, "xla")
-    assert read_json("leaks", run.trace)["leaks"] == []
+    assert "growing" not in finding_kinds(run.report())
     assert (oom["cause"], actions(oom)[0]) == ("fragmentation", "allocator_setting")
     assert 16 * MiB <= oom["largest_free_block"] < 48 * MiB
 

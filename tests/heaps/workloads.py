@@ -126,7 +126,13 @@ def retries_too_large(make):
 
 
 WORKLOADS = [healthy, killed, leak, only_keeps, grows_one, past_any_cap, too_large, holes, trains, long_input]
-WORKLOADS += [first_step_too_large, late_evaluation, retries_in_handler, retries_after_handler, retries_too_large]
+WORKLOADS += [
+    first_step_too_large,
+    late_evaluation,
+    retries_in_handler,
+    retries_after_handler,
+    retries_too_large,
+]
 
 
 def main(make, figures, errors, more=()):

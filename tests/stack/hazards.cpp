@@ -248,7 +248,8 @@ void GeneratedCode() {
   const Link chain[] = {{reinterpret_cast<LinkFunction>(page)},
                         {[](const Link*) { text = ProbeDescribe(); }}};
   CallLink(chain);
-  const std::string last = "native\t" + std::to_string(reinterpret_cast<uintptr_t>(page) + kReturnOffset) + "\t\t\t0\t0";
+  const std::string last =
+      "native\t" + std::to_string(reinterpret_cast<uintptr_t>(page) + kReturnOffset) + "\t\t\t0\t0";
   Require(text.ends_with(last), "the stack ends at the generated code's address, in no module");
 }
 

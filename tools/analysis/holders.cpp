@@ -84,19 +84,19 @@ void ExcuseSlowGrowth(std::vector<Holder>& holders, int16_t device, uint64_t roo
 }  // namespace
 
 std::vector<Holder> JoinAlike(std::vector<Holder> holders, StackMatch match) {
-  std::vector<Holder> joined;
+  size_t joined = 0;  // The first holders are the sums so far.
   IdMap<size_t> indexes;
   for (Holder& holder : holders) {
     // A row of text names one role.
     const Role role = match == StackMatch::kAsShown ? holder.roles.Largest() : Role::kOther;
     const auto [entry, is_new] = indexes.try_emplace(
         Mix(HolderId(holder.kind, holder.range_path, holder.stack, match), static_cast<uint64_t>(role)),
-        joined.size());
+        joined);
     if (is_new) {
-      joined.push_back(std::move(holder));
+      if (Holder& place = holders[joined++]; &place != &holder) place = std::move(holder);
       continue;
     }
-    Holder& sum = joined[entry->second];
+    Holder& sum = holders[entry->second];
     sum.bytes += holder.bytes;
     sum.count += holder.count;
     sum.allocations += holder.allocations;
@@ -105,15 +105,17 @@ std::vector<Holder> JoinAlike(std::vector<Holder> holders, StackMatch match) {
     if (holder.bytes != 0 && (holder.flags & flag::kBorrowed) == 0) sum.flags &= ~flag::kBorrowed;
     AddTrend(holder.trend, sum.trend);
   }
-  std::ranges::stable_sort(joined, std::greater(),
-                           [](const Holder& holder) { return std::pair(holder.bytes, holder.count); });
-  return joined;
+  holders.resize(joined);
+  const auto amount = [](const Holder& holder) { return std::pair(holder.bytes, holder.count); };
+  if (!std::ranges::is_sorted(holders, std::greater(), amount))
+    std::ranges::stable_sort(holders, std::greater(), amount);
+  return holders;
 }
 
-std::vector<Site> SitesOf(const Ledger& ledger, int16_t device) {
+std::vector<Site> SitesOf(const Ledger& ledger, int16_t device, bool (*is_wanted)(const Site&)) {
   std::vector<Site> sites;
   for (const auto& [id, site] : ledger.state().sites) {
-    if (site.device == device) sites.push_back(site);
+    if (site.device == device && (is_wanted == nullptr || is_wanted(site))) sites.push_back(site);
   }
   return sites;
 }
@@ -224,6 +226,7 @@ std::vector<Holder> HolderBuilder::Group(std::span<const Site> sites,
   });
 
   std::vector<Holder> holders;
+  holders.reserve(chosen.size());
   for (const Site* site : chosen) {
     Holder& holder = holders.emplace_back(Describe(*site));
     holder.bytes = site->live_bytes;
@@ -251,16 +254,43 @@ MemoryView HolderBuilder::View(std::span<const Site> sites, int16_t device, uint
   return view;
 }
 
-MemoryView HolderBuilder::CurrentView(const DeviceState& device) const {
-  const uint64_t last_us = std::max(recording_.ledger->state().counters.last_us, recording_.info.start_us);
-  return View(SitesOf(*recording_.ledger, device.ordinal), device.ordinal, device.totals.live_bytes, last_us,
-              Moment{std::max(last_us, recording_.EndUs()), device.totals.allocations});
+std::vector<Site> HolderBuilder::LiveSites(const DeviceState& device, std::optional<Moment> now,
+                                           size_t most_sites) const {
+  std::vector<std::pair<PeakShare, const Site*>> live;
+  for (const auto& [id, site] : recording_.ledger->state().sites) {
+    const PeakShare held = now ? PeakShare{0, site.live_bytes, site.live_count}
+                               : site.ShareAt(KindOfPeak(device), PeakOf(device));
+    if (site.device == device.ordinal && held.count != 0) live.emplace_back(held, &site);
+  }
+  const auto cut = live.begin() + static_cast<ptrdiff_t>(std::min(most_sites, live.size()));
+  std::ranges::nth_element(live, cut, std::greater(),
+                           [](const auto& entry) { return std::pair(entry.first.bytes, entry.second->id); });
+  std::vector<Site> sites;
+  sites.reserve(cut - live.begin());
+  MergedSites rest;
+  for (auto entry = live.begin(); entry != live.end(); ++entry) {
+    Site site = *entry->second;
+    std::tie(site.live_bytes, site.live_count) = std::pair(entry->first.bytes, entry->first.count);
+    if (entry < cut || (now && TrendOf(site, *now).verdict == Verdict::kGrowing)) {
+      sites.push_back(std::move(site));
+    } else {
+      rest.Add(site);
+    }
+  }
+  rest.AppendTo(sites);
+  return sites;
 }
 
-MemoryView HolderBuilder::PeakView(const DeviceState& device) const {
+MemoryView HolderBuilder::CurrentView(const DeviceState& device, size_t most_sites) const {
+  const uint64_t last_us = std::max(recording_.ledger->state().counters.last_us, recording_.info.start_us);
+  const Moment now{std::max(last_us, recording_.EndUs()), device.totals.allocations};
+  return View(LiveSites(device, now, most_sites), device.ordinal, device.totals.live_bytes, last_us, now);
+}
+
+MemoryView HolderBuilder::PeakView(const DeviceState& device, size_t most_sites) const {
   const Peak& peak = PeakOf(device);
-  return View(AtPeak(SitesOf(*recording_.ledger, device.ordinal), device, KindOfPeak(device)), device.ordinal,
-              peak.live_bytes, std::max(peak.time_us, recording_.info.start_us), std::nullopt);
+  return View(LiveSites(device, std::nullopt, most_sites), device.ordinal, peak.live_bytes,
+              std::max(peak.time_us, recording_.info.start_us), std::nullopt);
 }
 
 }  // namespace vramtrace

@@ -12,7 +12,7 @@
 namespace vramtrace {
 
 // The sites of one device, or with kNoDevice those of host memory.
-std::vector<Site> SitesOf(const Ledger& ledger, int16_t device);
+std::vector<Site> SitesOf(const Ledger& ledger, int16_t device, bool (*is_wanted)(const Site&) = nullptr);
 
 class HolderBuilder {
  public:
@@ -29,13 +29,16 @@ class HolderBuilder {
   MemoryView View(std::span<const Site> sites, int16_t device, uint64_t live_bytes, uint64_t time_us,
                   std::optional<Moment> now) const;
   // The device as the ledger has it now, and as it was at its peak.
-  MemoryView CurrentView(const DeviceState& device) const;
-  MemoryView PeakView(const DeviceState& device) const;
+  // Past the `most_sites` largest, those that do not grow become holders with no stack.
+  MemoryView CurrentView(const DeviceState& device, size_t most_sites = SIZE_MAX) const;
+  MemoryView PeakView(const DeviceState& device, size_t most_sites = SIZE_MAX) const;
 
   std::string LibraryOf(uint64_t stack) const;
   std::string ThreadLabel(uint32_t thread) const;
 
  private:
+  // With what they hold now, or else held at the peak.
+  std::vector<Site> LiveSites(const DeviceState& device, std::optional<Moment> now, size_t most_sites) const;
   const SiteTensors* TensorsOf(const Site& site) const;
   void AddRoles(const Site& site, Holder& holder) const;
   Trend TrendOf(const Site& site, Moment now) const;

@@ -19,12 +19,18 @@ namespace {
 
 constexpr size_t kMaxOomFindings = 5;
 
-ProcessResult Load(const ProcessSource& source, Extent extent, Symbolizer& symbolizer) {
+// Enough for the findings, and for what an OOM says of its neighbours.
+constexpr size_t kMostSitesBesideOoms = 4096;
+
+ProcessResult Load(const ProcessSource& source, Need need, Symbolizer& symbolizer) {
+  const Extent extent = need == Need::kEveryHolder ? Extent::kFull : Extent::kBrief;
   const bool may_use_summary = !source.feed && source.only_segment.empty() && source.clock_shift_us == 0 &&
                                symbolizer.TrustsSummaries();
   std::optional<ProcessResult> stored =
       may_use_summary ? ReadSummary(source.folder, extent, symbolizer) : std::nullopt;
-  return stored ? std::move(*stored) : AnalyzeProcess(LatestState(source), symbolizer);
+  if (stored) return std::move(*stored);
+  return AnalyzeProcess(LatestState(source), symbolizer,
+                        need == Need::kOnlyOoms ? kMostSitesBesideOoms : SIZE_MAX);
 }
 
 // Reads it again, which is the one way to move every time in its result.
@@ -32,7 +38,7 @@ void ShiftClock(ProcessResult& process, int64_t shift_us, Symbolizer& symbolizer
   ProcessSource source = process.source;
   source.clock_shift_us = shift_us;
   try {
-    ProcessResult shifted = Load(source, Extent::kFull, symbolizer);
+    ProcessResult shifted = Load(source, Need::kEveryHolder, symbolizer);
     shifted.identity = process.identity;
     shifted.shared_rank = process.shared_rank;
     process = std::move(shifted);
@@ -59,7 +65,7 @@ void LoadShownInFull(JobResult& job, Symbolizer& symbolizer) {
   const ProcessResult* first = ByInterest(job).front();
   for (ProcessResult& process : job.processes) {
     if (!process.is_brief || (job.processes.size() > kFewProcesses && &process != first)) continue;
-    ProcessResult full = Load(process.source, Extent::kFull, symbolizer);
+    ProcessResult full = Load(process.source, Need::kEveryHolder, symbolizer);
     for (DeviceResult& device : process.devices) {
       if (const DeviceResult* whole = full.FindDevice(device.info.ordinal)) device = *whole;
     }
@@ -196,8 +202,7 @@ JobResult AnalyzeJob(const std::vector<ProcessSource>& sources, Symbolizer& symb
   for (const ProcessSource& source : sources) {
     if (progress) progress(&source - sources.data(), sources.size());
     try {
-      job.processes.push_back(
-          Load(source, need == Need::kEveryHolder ? Extent::kFull : Extent::kBrief, symbolizer));
+      job.processes.push_back(Load(source, need, symbolizer));
     } catch (const TraceError& error) {
       job.findings.emplace_back(FindingKind::kUnreadableProcess, error.what());
     }

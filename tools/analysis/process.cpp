@@ -24,8 +24,9 @@ bool IsLiveOffDevice(const Site& site) {
 
 class ProcessAnalysis {
  public:
-  ProcessAnalysis(const Recording& recording, Symbolizer& symbolizer)
+  ProcessAnalysis(const Recording& recording, Symbolizer& symbolizer, size_t most_sites)
       : recording_(recording),
+        most_sites_(most_sites),
         state_(recording.ledger->state()),
         definitions_(recording.ledger->definitions()),
         symbolizer_(symbolizer),
@@ -191,22 +192,23 @@ class ProcessAnalysis {
 
   DeviceResult Device(const DeviceState& device) const {
     const Peak& peak = PeakOf(device);
-    DeviceResult result{.info = InfoOf(device.ordinal),
-                        .totals = device.totals,
-                        .peak_bytes = peak.live_bytes,
-                        .peak_us = peak.time_us != 0 ? recording_.WallUs(peak.time_us) : 0,
-                        .peak_range = definitions_.RangeNames(peak.range),
-                        .end = BuilderAt(device.ordinal, &DeviceTensors::end).CurrentView(device),
-                        .peak = BuilderAt(device.ordinal, &DeviceTensors::peak).PeakView(device),
-                        .history = device.history,
-                        .samples = SamplesOf(device.ordinal),
-                        .position = PositionAtEnd(device.ordinal),
-                        .peak_roles = PeakRoles(device),
-                        .grown_until_exit = GrownUntilExit(device)};
+    DeviceResult result{
+        .info = InfoOf(device.ordinal),
+        .totals = device.totals,
+        .peak_bytes = peak.live_bytes,
+        .peak_us = peak.time_us != 0 ? recording_.WallUs(peak.time_us) : 0,
+        .peak_range = definitions_.RangeNames(peak.range),
+        .end = BuilderAt(device.ordinal, &DeviceTensors::end).CurrentView(device, most_sites_),
+        .peak = BuilderAt(device.ordinal, &DeviceTensors::peak).PeakView(device, most_sites_),
+        .history = device.history,
+        .samples = SamplesOf(device.ordinal),
+        .position = PositionAtEnd(device.ordinal),
+        .peak_roles = PeakRoles(device),
+        .grown_until_exit = GrownUntilExit(device)};
     result.history.start_us = recording_.WallUs(device.history.start_us);
 
     const auto is_of_note = [](const Site& site) { return IsObject(site) || IsLiveOffDevice(site); };
-    result.objects = builder_.Group(SitesOf(*recording_.ledger, device.ordinal), is_of_note,
+    result.objects = builder_.Group(SitesOf(*recording_.ledger, device.ordinal, is_of_note), is_of_note,
                                     Moment{recording_.EndUs(), device.totals.allocations});
     for (const auto& [id, pool] : state_.pools) {
       if (pool.device == device.ordinal) result.pools.push_back(pool);
@@ -350,6 +352,7 @@ class ProcessAnalysis {
   }
 
   const Recording& recording_;
+  size_t most_sites_;
   const LedgerState& state_;
   const Definitions& definitions_;
   Symbolizer& symbolizer_;
@@ -359,8 +362,8 @@ class ProcessAnalysis {
 
 }  // namespace
 
-ProcessResult AnalyzeProcess(const Recording& recording, Symbolizer& symbolizer) {
-  return ProcessAnalysis(recording, symbolizer).Run();
+ProcessResult AnalyzeProcess(const Recording& recording, Symbolizer& symbolizer, size_t most_sites) {
+  return ProcessAnalysis(recording, symbolizer, most_sites).Run();
 }
 
 }  // namespace vramtrace

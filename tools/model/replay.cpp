@@ -81,14 +81,13 @@ std::vector<BlockChange> Replay::PresentOf(int16_t device) const {
   return changes;
 }
 
-BlockChange Replay::ChangeOf(const Block& block, int sign) const {
-  BlockChange change{block, sign};
+void Replay::Complete(BlockChange& change) const {
   Event& origin = change.block.origin;
   const Level level = TraitsOf(origin.kind).level;
-  origin.device = AccountOf(origin);
+  if (const int16_t account = AccountOf(origin); account != origin.device) origin.device = account;
   if (level != Level::kLink && level != Level::kObject)
-    change.delta_bytes = static_cast<int64_t>(sign > 0 ? origin.size : -origin.size);
-  if (!change.IsOfHolder()) return change;
+    change.delta_bytes = static_cast<int64_t>(change.sign > 0 ? origin.size : -origin.size);
+  if (!change.IsOfHolder()) return;
 
   const bool may_be_asked_for = level == Level::kPhysical && plan_.heaps_with_blocks.any();
   const Stack* stack = may_be_asked_for ? definitions().FindStack(origin.stack) : nullptr;
@@ -97,16 +96,19 @@ BlockChange Replay::ChangeOf(const Block& block, int sign) const {
   if (const auto known = plan_.arenas.find(origin.sequence); known != plan_.arenas.end())
     change.block.arena_of = known->second;
   if (change.block.arena_of != kNoHeap) origin.flags |= flag::kArena;
+}
+
+BlockChange Replay::ChangeOf(const Block& block, int sign) const {
+  BlockChange change{block, sign};
+  Complete(change);
   return change;
 }
 
 // A handle is no memory and lies at no address, and its block says all that matters.
-void Replay::OnBlockBegin(const Block& block) {
-  if (!is_skipping_ && block.origin.kind != Kind::kHandle) changes_.push_back(ChangeOf(block, +1));
-}
-
-void Replay::OnBlockEnd(const Block& block, const Event&) {
-  if (!is_skipping_ && block.origin.kind != Kind::kHandle) changes_.push_back(ChangeOf(block, -1));
+void Replay::AddChange(const Block& block, int sign) {
+  if (is_skipping_ || block.origin.kind == Kind::kHandle) return;
+  changes_.push_back({block, sign});
+  Complete(changes_.back());
 }
 
 void Replay::OnBlockChange(const Block& before, const Block& after) {

@@ -39,6 +39,7 @@ struct ReplayPlan {
   bool from_newest_checkpoint = false;
   HiddenReleases hidden = HiddenReleases::kAll;
   bool keeps_names_of_sites = false;  // As ReplayObserver::KeepsNamesOfSites.
+  bool judges_growth = false;         // As ReplayObserver::JudgesGrowth.
   // Whether a gap is followed by events for the ranges that ended or began in it, and then by a kJumpEvent
   // with the changes that lead across it. That costs a copy of the live blocks.
   bool bridges_gaps = false;
@@ -101,16 +102,19 @@ class Replay : ReplayObserver, BlockListener {
   uint64_t UnwantedEvents() const override { return plan_.skipped_events; }
   HiddenReleases Hides() const override { return plan_.hidden; }
   bool KeepsNamesOfSites() const override { return plan_.keeps_names_of_sites; }
+  bool JudgesGrowth() const override { return plan_.judges_growth; }
   BlockListener* Listener() override { return this; }
   bool StopsBefore(const Recording& recording, const Event& event) override;
   void OnRestore(const Recording& recording) override;
   void OnEvent(const Recording& recording, const Event& event) override;
   void OnSegmentRead(uint64_t bytes) override;
-  void OnBlockBegin(const Block& block) override;
-  void OnBlockEnd(const Block& block, const Event& cause) override;
+  void OnBlockBegin(const Block& block) override { AddChange(block, +1); }
+  void OnBlockEnd(const Block& block, const Event&) override { AddChange(block, -1); }
   void OnBlockChange(const Block& before, const Block& after) override;
 
+  void Complete(BlockChange& change) const;  // Given its block and its sign.
   BlockChange ChangeOf(const Block& block, int sign) const;
+  void AddChange(const Block& block, int sign);
   void AddMove(BlockChange end, BlockChange beginning);
   void AddReserve(uint64_t pool);
   void Count(const BlockChange& change);

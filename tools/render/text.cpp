@@ -112,7 +112,7 @@ void WriteLargestTensors(const std::vector<Holder>& holders, uint64_t whole, Pag
   for (const Holder* holder : largest)
     rows.push_back({FormatBytes(holder->largest_bytes), LabelOf(holder->stack)});
   page.Blank();
-  page.Line("Largest single tensors", Tone::kBold);
+  page.Line(fmt::format("Largest single {}s", NounFor(*largest.front())), Tone::kBold);
   page.Table("r~", std::move(rows));
 }
 

@@ -38,7 +38,9 @@ TEST(LoopFinder, ALoopOverLayersIsNoLoopOfSteps) {
 
 TEST(LoopFinder, ALineWithATemporaryBeginsOneStep) { EXPECT_EQ(Follow(Times(7, "bbBbBhHB")).Steps(), 7); }
 
-TEST(LoopFinder, AnEpochIsNoStep) { EXPECT_EQ(Follow(Times(1, "e") + Times(300, "bhHB") + "Ee").Steps(), 300); }
+TEST(LoopFinder, AnEpochIsNoStep) {
+  EXPECT_EQ(Follow(Times(1, "e") + Times(300, "bhHB") + "Ee").Steps(), 300);
+}
 
 TEST(LoopFinder, ARareLineDoesNotSetThePace) {
   EXPECT_EQ(Follow(Times(3, Times(40, "aA") + "eE")).Steps(), 120);

@@ -34,8 +34,7 @@ class PointFiller {
   void Set(uint64_t time_us, const Usage& usage, bool coarse = false) {
     if (time_us > window_.to_us) return;
     if (time_us >= window_.from_us) {
-      const size_t index =
-          std::min((time_us - window_.from_us) / window_.interval_us, result_.points.size() - 1);
+      const size_t index = IndexAt(time_us - window_.from_us);
       CarryInto(index + 1, coarse);
       TimelinePoint& point = result_.points[index];
       if (tensors_ != nullptr && usage.used_bytes > point.peak_used_bytes)
@@ -70,6 +69,13 @@ class PointFiller {
   }
 
  private:
+  // Most events fall in the same point as the one before, which spares them a division.
+  size_t IndexAt(uint64_t elapsed_us) const {
+    if (filled_ != 0 && elapsed_us - (filled_ - 1) * window_.interval_us < window_.interval_us)
+      return filled_ - 1;
+    return std::min(elapsed_us / window_.interval_us, result_.points.size() - 1);
+  }
+
   void CarryInto(size_t count, bool coarse) {
     if (filled_ == 0 && count != 0) NotePeak(usage_, window_.from_us);
     for (; filled_ < count; ++filled_) {

@@ -77,7 +77,8 @@ bool IsLeaking(const Holder& holder, const OomResult& oom) {
   // Building a model layer by layer looks like a leak, until there are steps that free what they allocate.
   const bool builds_a_module = std::ranges::any_of(
       holder.stack, [](const Frame* frame) { return frame->python && frame->function == "__init__"; });
-  if (builds_a_module && (!oom.clues.are_known || oom.clues.is_unexplained) && oom.steps < kStepsToJudgeALeak) return false;
+  if (builds_a_module && (!oom.clues.are_known || oom.clues.is_unexplained) && oom.steps < kStepsToJudgeALeak)
+    return false;
   return holder.trend.verdict == Verdict::kGrowing && ShowsItsPace(holder.trend);
 }
 

@@ -217,7 +217,8 @@ class Explainer : Answer {
     oom_.explanation += " Behind it: " + mechanism;
     // A cap may be there by accident, whereas our limit stands for a smaller GPU.
     const bool is_mistake = evidence_.leaked >= evidence_.request ||
-                            oom_.mechanism == Mechanism::kGrowingBuffer || oom_.mechanism == Mechanism::kFailedAttempt;
+                            oom_.mechanism == Mechanism::kGrowingBuffer ||
+                            oom_.mechanism == Mechanism::kFailedAttempt;
     const bool is_first = !oom_.refused && !is_mistake;
     const auto place = oom_.fixes.begin() +
                        static_cast<ptrdiff_t>(is_first ? 0 : std::min(oom_.fixes.size(), kMaxFixes) - 1);

@@ -137,8 +137,8 @@ class MechanismWriter : Answer {
     Explain("one operation is too large. It asked for {} at once{}.", FormatBytes(evidence_.request),
             FormatIf(clues_.large.count != 0, ", beside {} in {} of about that size",
                      FormatBytes(clues_.large.bytes), Counted(clues_.large.count, Noun())));
-    Cite("That comes to {}, where all {}s had room for {}.", FormatBytes(large),
-         Noun(), FormatBytes(budget_.room));
+    Cite("That comes to {}, where all {}s had room for {}.", FormatBytes(large), Noun(),
+         FormatBytes(budget_.room));
     if (const uint64_t held = SaturatingSub(roles_.Total(), clues_.large.bytes);
         held != 0 && !roles_.AreKnown())
       Cite("The others held {} of that room.", FormatBytes(held));
@@ -295,8 +295,9 @@ class MechanismWriter : Answer {
       Explain("the KV cache grows with each token, and had reached {}. That is no leak.",
               FormatBytes(buffer.bytes));
     } else {
-      Explain("{} {} is made again and again, each time larger, and the old and the new have to fit together.",
-              clues_.is_unexplained ? "one" : "a", Noun());
+      Explain(
+          "{} {} is made again and again, each time larger, and the old and the new have to fit together.",
+          clues_.is_unexplained ? "one" : "a", Noun());
     }
     Cite("At {} it grew {}, from {} to {}.", LabelOf(buffer.stack), Counted(buffer.rises, "time"),
          FormatBytes(buffer.first_size), FormatBytes(buffer.last_size));
@@ -304,9 +305,9 @@ class MechanismWriter : Answer {
     Suspect(PackageFrame(buffer.stack));
     if (!buffer.is_kv_cache) {
       Try({kRelease, buffer.bytes}, "{}.",
-          clues_.is_unexplained
-              ? "Collect the parts in host memory and join them once, or make it at its full size from the start"
-              : remedies.stop_concatenating);
+          clues_.is_unexplained ? "Collect the parts in host memory and join them once, or make it at its "
+                                  "full size from the start"
+                                : remedies.stop_concatenating);
       return;
     }
     Try(kLimitInput, "{}.", remedies.smaller_kv_cache);
@@ -337,7 +338,7 @@ class MechanismWriter : Answer {
     const TensorSet& attempt = clues_.attempt;
     Explain("an attempt that had already run out of memory still held {}.", FormatBytes(attempt.bytes));
     Cite(
-        "Its {} were made before the earlier failure at {}. An exception's traceback keeps every frame's "
+        "It had made {} before the earlier failure at {}. An exception's traceback keeps every frame's "
         "variables alive.",
         Counted(attempt.count, Noun()), LabelOf(attempt.stack));
     // The line at which the two attempts part is the retry.
@@ -386,7 +387,9 @@ class MechanismWriter : Answer {
 
  private:
   // What the failing heap calls its blocks.
-  std::string_view Noun() const { return IsAllocator(oom_.heap) ? WordingOf(oom_.heap.name).block : "tensor"; }
+  std::string_view Noun() const {
+    return IsAllocator(oom_.heap) ? WordingOf(oom_.heap.name).block : "tensor";
+  }
 
   void HigherOrderGraphs() {
     const Pile& pile = clues_.pile;

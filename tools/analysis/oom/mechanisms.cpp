@@ -126,8 +126,8 @@ class Rules {
   bool IsNewPath() const {
     const Phase phase = oom_.position.phase;
     return clues_.earlier_passes >= kPassesOfASteadyProgram && clues_.comparison.fitted_passes == 0 &&
-           (clues_.has_modules || clues_.is_unexplained) && phase != Phase::kSetup && phase != Phase::kBackward &&
-           budget_.scaling < budget_.room / 2;
+           (clues_.has_modules || clues_.is_unexplained) && phase != Phase::kSetup &&
+           phase != Phase::kBackward && budget_.scaling < budget_.room / 2;
   }
 
   bool AreWeightsTooLarge() const {

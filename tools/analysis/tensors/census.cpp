@@ -144,13 +144,14 @@ class Census {
            largest_joined_->size >= size;
   }
 
-  // A Python loop that only keeps shows no passes. Weights come in many sizes, whereas its blocks are all like
-  // the one that it failed to get.
+  // A Python loop that only keeps shows no passes. Weights come in many sizes, whereas its blocks are all
+  // like the one that it failed to get.
   bool RepeatsTheRequest(const Tensors& tensors) const {
     const Frames own = OwnFrames(*tensors.back()->origin->frames);
-    return request_ != nullptr && request_->site == tensors.back()->site && !own.empty() && own.front()->python &&
-           tensors.size() > std::max(kPassesOfAPileAtAFailure, PassesOf(tensors)) &&
-           tracker_.LogOf(request_->site).frees == 0 && std::ranges::all_of(tensors, [&](const Tensor* tensor) {
+    return request_ != nullptr && request_->site == tensors.back()->site && !own.empty() &&
+           own.front()->python && tensors.size() > std::max(kPassesOfAPileAtAFailure, PassesOf(tensors)) &&
+           tracker_.LogOf(request_->site).frees == 0 &&
+           std::ranges::all_of(tensors, [&](const Tensor* tensor) {
              return tensor->size - request_->size <= request_->size / 20;
            });
   }

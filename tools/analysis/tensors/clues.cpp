@@ -152,8 +152,8 @@ class ClueFinder {
             .stack = *largest.origin->frames};
   }
 
-  // With no roles to tell it from a weight, a block is an attempt's if it was made under the call that failed,
-  // or in the failing pass at a line that the retry has run again.
+  // With no roles to tell it from a weight, a block is an attempt's if it was made under the call that
+  // failed, or in the failing pass at a line that the retry has run again.
   TensorSet FindUnexplainedAttempt() const {
     uint32_t failed = tracker_.pass();
     while (failed != 0 && tracker_.PassAt(failed).failure == nullptr) --failed;
@@ -261,7 +261,9 @@ class ClueFinder {
 
     const auto input_then_size = [&](const Tensor* tensor) {
       const bool has_fitted = tracker_.LogOf(tensor->site).fitted_size > kLargestScalarBytes;
-      return std::tuple(has_fitted, tensor->birth == Birth::kInput, tensor->size);
+      // Where no frame tells the input, it is likely to be the pass's first block.
+      return std::tuple(has_fitted, tensor->birth == Birth::kInput,
+                        IsUnexplained() ? UINT64_MAX - tensor->sequence : tensor->size);
     };
     const Tensor& telling =
         **std::ranges::max_element(comparison.is_much_larger ? larger : all, {}, input_then_size);
@@ -269,7 +271,8 @@ class ClueFinder {
     comparison.size = log.largest_size;
     comparison.fitted_size = log.fitted_size;
     comparison.stack = *telling.origin->frames;
-    if (log.fitted_size != 0 && request_.birth != Birth::kBuilding && !IsUnexplained()) Project(log, comparison);
+    if (log.fitted_size != 0 && request_.birth != Birth::kBuilding && !IsUnexplained())
+      Project(log, comparison);
     return comparison;
   }
 

@@ -62,8 +62,8 @@ struct Comparison {
 };
 
 struct Clues {
-  bool are_known = false;  // The events before the failure were still there.
-  bool saw_start = false;  // And so were all since the program began.
+  bool are_known = false;       // The events before the failure were still there.
+  bool saw_start = false;       // And so were all since the program began.
   bool is_unexplained = false;  // They are another heap's than PyTorch's, so no role or phase is known.
   uint64_t earlier_passes = 0;
   std::string operation;
@@ -82,9 +82,9 @@ struct Clues {
   uint64_t states_seen = 0;        // How many of the optimizer's lines make a tensor for each weight.
   Frames optimizer;                // Where its state was made.
   auto Wire() {
-    return std::tie(are_known, saw_start, is_unexplained, earlier_passes, operation, pile, buffer, attempt, copy, large,
-                    large_repeat, comparison, makes_state, is_fused, is_checkpointed, has_modules,
-                    is_known_training, states_seen, optimizer);
+    return std::tie(are_known, saw_start, is_unexplained, earlier_passes, operation, pile, buffer, attempt,
+                    copy, large, large_repeat, comparison, makes_state, is_fused, is_checkpointed,
+                    has_modules, is_known_training, states_seen, optimizer);
   }
 };
 

@@ -21,7 +21,8 @@ constexpr size_t kLastFailuresCounted = 12;
 // Whether its blocks are followed, although their stacks tell no role.
 bool IsUnexplainedHeap(HeapId heap, const Definitions& definitions) {
   const HeapInfo* info = definitions.FindHeap(heap);
-  return info != nullptr && IsAllocator(*info) && info->name != kFrameworkHeap && WordingOf(info->name).shows_steps;
+  return info != nullptr && IsAllocator(*info) && info->name != kFrameworkHeap &&
+         WordingOf(info->name).shows_steps;
 }
 
 // PyTorch's tensors, and apart from them the blocks of all other heaps.
@@ -82,7 +83,8 @@ class TensorFollower : public Follower {
     for (const auto& [id, site] : last_state_.sites) {
       if (IsTensor(site.kind, site.heap, site.stack, definitions)) has_tensors_.insert(site.device);
     }
-    for (HeapId heap = 0; heap < kHeapIdCount; ++heap) is_unexplained_[heap] = IsUnexplainedHeap(heap, definitions);
+    for (HeapId heap = 0; heap < kHeapIdCount; ++heap)
+      is_unexplained_[heap] = IsUnexplainedHeap(heap, definitions);
     std::vector<JudgedIncident> incidents = JudgeIncidents(recording);
     std::stable_partition(incidents.begin(), incidents.end(),
                           [](const JudgedIncident& it) { return it.outcome == OomOutcome::kRecovered; });
@@ -227,8 +229,9 @@ class TensorFollower : public Follower {
     const auto counted = failures_.find(failure.sequence);
     if (counted == failures_.end() || !IsDevice(failure.device)) return;
     const bool reached_program = counted->second;
-    const bool is_unexplained = is_unexplained_[ValidHeapOrNone(replay.definitions().HeapThatAsked(failure))] ||
-                                !has_tensors_.contains(failure.device);
+    const bool is_unexplained =
+        is_unexplained_[ValidHeapOrNone(replay.definitions().HeapThatAsked(failure))] ||
+        !has_tensors_.contains(failure.device);
     Trackers& trackers = devices_[failure.device].trackers;
     Tracker& tracker = trackers[is_unexplained];
     const auto site = sites_of_lines_.find(LineKey(failure, replay));
@@ -261,7 +264,7 @@ class TensorFollower : public Follower {
   // For each of the trackers, by stack. Tensors point to them.
   std::array<std::unordered_map<uint64_t, Origin>, 2> origins_;
   IdMap<uint64_t> sites_of_lines_;
-  std::map<uint64_t, bool> failures_;            // By sequence number, whether the program saw it.
+  std::map<uint64_t, bool> failures_;  // By sequence number, whether the program saw it.
   std::map<int16_t, Device> devices_;
   TensorHistory history_;
 };

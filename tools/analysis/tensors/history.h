@@ -40,7 +40,7 @@ struct TensorMoment {
   IdMap<SiteTensors> sites;
   Position position;
   bool has_no_steps = false;  // All its events were followed, and none of its loops is one of steps.
-  Clues clues;  // Only at a failure.
+  Clues clues;                // Only at a failure.
 };
 
 struct DeviceTensors {

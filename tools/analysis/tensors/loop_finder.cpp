@@ -38,10 +38,11 @@ bool LoopFinder::Enter(const Visit& visit, SiteVisits& site) {
   if (is_in_loop) {
     Loop& loop = loops_.back();
     const SiteVisits& head = sites_.at(loop.head);
-    const bool is_regular = (visit.visits_to_come + 1) * kMostVisitsOfALine >= head.visits + head.visits_to_come;
+    const bool is_regular =
+        (visit.visits_to_come + 1) * kMostVisitsOfALine >= head.visits + head.visits_to_come;
     if (head.visits_to_come == 0) {
       End(loop);
-      if (loop.passes > 1 && !loop.has_built) steps_of_ended_loop_ = loop.passes;
+      if (loop.CountsSteps()) steps_of_ended_loop_ = loop.passes;
       is_in_loop = false;
       begins_pass = true;
     } else if (is_regular && visit.visits_to_come != 0 && loop.passes <= kMostVisitsOfALine &&
@@ -63,7 +64,9 @@ bool LoopFinder::Enter(const Visit& visit, SiteVisits& site) {
 bool LoopFinder::Return(const Visit& visit, SiteVisits& site) {
   Loop& loop = loops_.back();
   const bool was_elsewhere = site.number + 1 != visits_ || site.range != visit.range;
-  const bool has_come_round = was_elsewhere || site.frees != frees_ || visit.time_us > site.time_us + kPauseUs;
+  const bool has_come_round =
+      was_elsewhere || site.frees != frees_ || visit.time_us > site.time_us + kPauseUs;
+  loop.only_waits = loop.only_waits && !was_elsewhere && site.frees == frees_;
   if (visit.site == loop.head) {
     const bool begins_pass = loop.has_other_lines ? was_elsewhere : has_come_round;
     loop.passes += begins_pass ? 1 : 0;
@@ -97,7 +100,7 @@ void LoopFinder::End(Loop& loop) const {
 }
 
 uint64_t LoopFinder::Steps() const {
-  const bool is_in_steps = !loops_.empty() && !loops_.back().has_ended && loops_.back().passes > 1;
+  const bool is_in_steps = !loops_.empty() && !loops_.back().has_ended && loops_.back().CountsSteps();
   return is_in_steps ? loops_.back().passes : steps_of_ended_loop_;
 }
 

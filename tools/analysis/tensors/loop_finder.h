@@ -51,9 +51,12 @@ class LoopFinder {
     uint64_t passes = 1;
     uint64_t pass_start = 0;  // The number of a visit.
     std::vector<uint64_t> members;
+    bool only_waits = true;  // Nothing but pauses has told its passes apart, and a slow call looks like one.
     bool has_other_lines = false;  // Every pass goes through more than the head.
     bool has_ended = false;
     bool has_built = false;
+
+    bool CountsSteps() const { return passes > 1 && !only_waits && !has_built; }
   };
 
   bool Enter(const Visit& visit, SiteVisits& site);

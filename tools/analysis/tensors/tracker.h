@@ -103,7 +103,8 @@ struct SiteLog {
 // Follows the tensors of one device. It divides their births into passes and steps, and gives each a role by
 // what made it and by what it has lived through. Work for each event is constant.
 //
-// The blocks of other heaps than PyTorch's need a tracker of their own. They get passes, but no role or phase.
+// The blocks of other heaps than PyTorch's need a tracker of their own. They get passes, but no role or
+// phase.
 class Tracker {
  public:
   // These come in the order of the events.
@@ -158,7 +159,7 @@ class Tracker {
   IdMap<SiteLog> sites_;
   std::vector<Pass> passes_{1};
   StepCounter steps_;
-  LoopFinder loops_;  // For unexplained births alone.
+  LoopFinder loops_;                                       // For unexplained births alone.
   std::unordered_map<uint64_t, uint64_t> gradient_sizes_;  // How many of each a backward pass left.
   uint64_t live_bytes_ = 0;
   uint64_t working_bytes_ = 0;

@@ -97,6 +97,7 @@ const Frames& Symbolizer::Resolve(const Definitions& definitions, uint64_t id) {
   const auto [entry, is_new] = stacks_.try_emplace(id);
   Frames& frames = entry->second;
   if (!is_new) return frames;
+  frames.reserve(stack->frames.size());
   for (const StackFrame& frame : definitions.FramesOf(*stack)) {
     if (frame.HasName()) {
       const Frame*& known = named_frames_[frame.Hash()];
@@ -107,9 +108,13 @@ const Frames& Symbolizer::Resolve(const Definitions& definitions, uint64_t id) {
                       .python = frame.IsPython()});
       }
       frames.push_back(known);
+    } else if (const auto known = native_frames_.find(frame.Hash()); known != native_frames_.end()) {
+      frames.insert(frames.end(), known->second->begin(), known->second->end());
     } else {
       const Module* module = definitions.FindModule(frame.module);
       const Frames& native = Resolve(module != nullptr ? *module : Module{}, frame.offset);
+      // For a missing file, a summary may yet bring a better answer.
+      if (module != nullptr && HasFile(*module)) native_frames_.Add(frame.Hash(), &native);
       frames.insert(frames.end(), native.begin(), native.end());
     }
   }
