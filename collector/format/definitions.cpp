@@ -165,11 +165,13 @@ bool Definitions::AddStack(const StackRecord& record) {
     if (frame.IsPython()) {
       stack.python_frames.push_back(stack.frames[i]);
       stack.group = Mix(Mix(Mix(stack.group, frame.file), frame.function), frame.offset);
-    } else if (const Module* module = FindModule(frame.module);
-               module && !IsForwardingLibrary(module->Name())) {
-      stack.library = module->id;
     }
   }
+  const auto asker = std::ranges::find_if(record.frames, [&](const StackFrame& frame) {
+    const Module* module = FindModule(frame.module);
+    return module != nullptr && !IsForwardingLibrary(module->Name());
+  });
+  if (asker != record.frames.end()) stack.library = asker->module;
   if (stack.python_frames.empty()) stack.group = record.id;
   if (const Module* library = FindModule(stack.library)) {
     for (const HeapInfo& heap : heaps_) {

@@ -83,7 +83,8 @@ void PlaceInPool(Acquisition& allocation, CUmemoryPool pool, CUstream stream, bo
 
 bool PlaceIfRepeat(Acquisition& allocation, CUmemoryPool pool, uint64_t address) noexcept {
   return InSession([&](CudaState& cuda) {
-    const Pools::Pool* known = cuda.pools.Repeating(RequestKey(allocation.event, pool, address));
+    const Pools::Pool* known =
+        cuda.pools.Repeating(RequestKey(allocation.event, pool, address), address, allocation.event.size);
     if (known == nullptr) return false;
     allocation.At({0, known->device});
     allocation.event.pool = known->id;
@@ -94,8 +95,15 @@ bool PlaceIfRepeat(Acquisition& allocation, CUmemoryPool pool, uint64_t address)
 
 void ObservePoolOf(const Acquisition& allocation, CUmemoryPool pool) noexcept {
   const Event& block = allocation.event;
-  InSession(
-      [&](CudaState& cuda) { cuda.pools.ObserveAfter(RequestKey(block, pool, block.address), block.pool); });
+  InSession([&](CudaState& cuda) { cuda.pools.ObserveAfter(RequestKey(block, pool, block.address), block); });
+}
+
+void BeforePoolFree(uint64_t address) noexcept {
+  InSession([&](CudaState& cuda) { cuda.pools.CountFree(address); });
+}
+
+void AfterFailedPoolFree() noexcept {
+  InSession([](CudaState& cuda) { cuda.pools.ForgetRepeats(); });
 }
 
 void BeforePoolsMayShrink() noexcept {

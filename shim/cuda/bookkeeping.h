@@ -19,6 +19,8 @@ void PlaceInPool(Acquisition& allocation, CUmemoryPool pool, CUstream stream, bo
 // Asks the driver nothing. Returns whether the same request has had the same address: see Pools::Repeating.
 bool PlaceIfRepeat(Acquisition& allocation, CUmemoryPool pool, uint64_t address) noexcept;
 void ObservePoolOf(const Acquisition& allocation, CUmemoryPool pool) noexcept;
+void BeforePoolFree(uint64_t address) noexcept;
+void AfterFailedPoolFree() noexcept;
 void BeforePoolsMayShrink() noexcept;
 void ObservePool(CUmemoryPool pool) noexcept;
 void ObservePoolsAfterSync() noexcept;

@@ -179,7 +179,9 @@ inline constexpr auto AllocateAsync = [](auto call, auto* out, size_t size, auto
 inline constexpr auto FreeAsync = [](auto call, auto address, CUstream stream) {
   if (IsCaptured(call.Stream(stream))) return OnlyFailures(call, address, stream);
   Release release(call.api, Kind::kPoolBlock, Word(address), Word(call.Stream(stream)));
+  BeforePoolFree(Word(address));
   const auto result = call.real(address, stream);
+  if (static_cast<int>(result) != kSuccess) AfterFailedPoolFree();
   release.Finish(result);
   return result;
 };

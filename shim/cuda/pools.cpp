@@ -4,7 +4,6 @@
 
 #include "collector/base/arithmetic.h"
 #include "collector/base/clock.h"
-#include "collector/base/hash.h"
 #include "shim/core/record.h"
 #include "shim/cuda/cuda_state.h"
 #include "shim/cuda/newer_cuda.h"
@@ -66,7 +65,7 @@ Pools::Pool* Pools::GraphMemoryOf(int device) {
 }
 
 void Pools::Hide(Pool& pool) {
-  ++shrinks_;
+  ForgetRepeats();
   pool.handle = &table_;
   SpinUntil([&] { return pool.reads_wanted == 0; });
 }
@@ -110,7 +109,7 @@ void Pools::Read(Pool& pool, bool even_if_same) {
       pool.kind == Kind::kGraphBlock
           ? driver.graph_memory_attribute(pool.device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &bytes)
           : driver.pool_attribute(handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes);
-  if (known && bytes < pool.reserved_bytes) ++shrinks_;
+  if (known && bytes < pool.reserved_bytes) ForgetRepeats();
   if (known && (pool.reserved_bytes.exchange(bytes) != bytes || (even_if_same && bytes != 0)))
     RecordReserve(pool, 0);
 }
@@ -126,31 +125,38 @@ void Pools::RecordReserve(const Pool& pool, uint16_t flags) {
   Record(cuda_.session, event, Detail::kRange);
 }
 
-uint64_t Pools::TagOf(uint64_t request) const {
-  return Mix(shrinks_.load(std::memory_order_relaxed), request) / kMostPools * kMostPools;
-}
-
-void Pools::ObserveAfter(uint64_t request, uint64_t id) {
+void Pools::ObserveAfter(uint64_t request, const Event& block) {
   const std::span<Pool> pools = table_.Used();
-  const auto pool =
-      std::ranges::find(pools, id, [](const Pool& it) { return it.id.load(std::memory_order_relaxed); });
+  const auto pool = std::ranges::find(pools, block.pool, [](const Pool& it) { return it.id.load(); });
   if (pool == pools.end()) return;
+  const auto index = static_cast<size_t>(pool - pools.begin());
+  const uint64_t used_bytes = pool->used_bytes += block.size;
+  answers_.Hold(block.address, {index, block.size});
   Observe(*pool);
   if (cuda_.IsAnyCaptureOpen()) return;
-  // Two requests that share their entries push each other out of the first only.
-  const uint64_t older = EntryOf(request, 0).exchange(TagOf(request) + (pool - pools.begin()));
-  if (older != 0) EntryOf(request, 1).store(older, std::memory_order_relaxed);
+  pool->most_used_bytes = std::max(pool->most_used_bytes.load(), used_bytes);
+  answers_.Remember(request, index);
 }
 
-const Pools::Pool* Pools::Repeating(uint64_t request) {
-  for (const uint64_t way : {0, 1}) {
-    const uint64_t index = EntryOf(request, way).load(std::memory_order_acquire) - TagOf(request);
-    if (index >= table_.Used().size()) continue;
-    Pool& pool = table_.Used()[index];
-    if (!pool.has_repeated.load(std::memory_order_relaxed)) pool.has_repeated = true;
-    return &pool;
-  }
-  return nullptr;
+const Pools::Pool* Pools::Repeating(uint64_t request, uint64_t address, uint64_t bytes) {
+  const size_t index = answers_.PoolOf(request).value_or(SIZE_MAX);
+  if (index >= table_.Used().size()) return nullptr;
+  Pool& pool = table_.Used()[index];
+  if (pool.used_bytes + bytes > pool.most_used_bytes) return nullptr;
+  pool.used_bytes += bytes;
+  answers_.Hold(address, {index, bytes});
+  if (!pool.has_repeated) pool.has_repeated = true;
+  return &pool;
+}
+
+void Pools::CountFree(uint64_t address) {
+  const auto [index, bytes] = answers_.Drop(address);
+  if (index < table_.Used().size()) table_.Used()[index].used_bytes -= bytes;
+}
+
+void Pools::ForgetRepeats() {
+  answers_.ForgetRequests();
+  for (Pool& pool : table_.Used()) pool.most_used_bytes = 0;
 }
 
 void Pools::ObserveRepeated() {

@@ -4,6 +4,7 @@
 #include "collector/format/event.h"
 #include "shim/cuda/handle_table.h"
 #include "shim/cuda/headers.h"
+#include "shim/cuda/pool_answers.h"
 
 namespace vramtrace {
 
@@ -20,7 +21,10 @@ class Pools {
     std::atomic<uint64_t> release_threshold;
     std::atomic<uint32_t> reads_wanted;
     std::atomic<int> background_readers;
-    std::atomic<bool> has_repeated;  // Since it was last read.
+    // A free that is missed leaves both too high, which only costs readings.
+    std::atomic<uint64_t> used_bytes;
+    std::atomic<uint64_t> most_used_bytes;  // At any reading since it last shrank.
+    std::atomic<bool> has_repeated;         // Since it was last read.
   };
 
   explicit Pools(CudaState& cuda) : cuda_(cuda) {}
@@ -40,16 +44,19 @@ class Pools {
 
   // These record the reserve if it has changed, unless a capture is open.
   void Observe(Pool& pool, bool even_if_same = false);
-  // `request` is a hash of what was asked of the pool with that id, and of the address that it gave.
-  void ObserveAfter(uint64_t request, uint64_t id);
+  // `request` is as in PoolAnswers.
+  void ObserveAfter(uint64_t request, const Event& block);
   void ObserveAll();
   void ObserveAfterSync();
 
-  // The pool that has answered the same request with the same address since any pool last shrank; or null.
-  // It has most likely not grown, so it is not read now. ObserveRepeated reads it before it can shrink, and
-  // so its peak is never missed.
-  const Pool* Repeating(uint64_t request);
+  // A pool has no need to grow for a request that it has answered with the same address before, if it has
+  // also been this full before, both since it last shrank. Then this counts the block and gives the pool,
+  // which is not read now. Should it have grown after all, ObserveRepeated reads that before it can shrink.
+  const Pool* Repeating(uint64_t request, uint64_t address, uint64_t bytes);
   void ObserveRepeated();
+  // Call the first before the free, and the second if that then fails.
+  void CountFree(uint64_t address);
+  void ForgetRepeats();
 
   // Returns how many bytes went back to the device.
   uint64_t TrimAll(int device);
@@ -59,17 +66,9 @@ class Pools {
   void Read(Pool& pool, bool even_if_same);
   void RecordReserve(const Pool& pool, uint16_t flags);
 
-  // An entry of `requests_` has a hash of a request and of `shrinks_` above the index of its pool.
-  static constexpr uint64_t kMostPools = 1024;
-  uint64_t TagOf(uint64_t request) const;
-  std::atomic<uint64_t>& EntryOf(uint64_t request, uint64_t way) {
-    return requests_[(request ^ way) % requests_.size()];
-  }
-
   CudaState& cuda_;
-  HandleTable<Pool, kMostPools> table_;
-  std::array<std::atomic<uint64_t>, 8192> requests_{};
-  std::atomic<uint64_t> shrinks_{0};
+  HandleTable<Pool, PoolAnswers::kMostPools> table_;
+  PoolAnswers answers_;
   std::atomic<uint64_t> next_id_{1};
   std::atomic<bool> learning_{false};
   std::array<char, kMaxDevices> graph_handles_{};  // Only their addresses are used.

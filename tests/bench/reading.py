@@ -73,7 +73,7 @@ def many_stacks():
     """`oom` on a live block from each of 100,000 stacks"""
     with scratch() as folder:
         program = [BUILD / "tests/bench/many_stacks", "fail", 100_000]
-        measure(program, LD_LIBRARY_PATH=SIM, CUDASIM_CAPACITY="16G", **recording_into(folder))
+        measure(program, LD_LIBRARY_PATH=SIM, CUDASIM_CAPACITY="12G", **recording_into(folder))
         assert "Out of memory" in measure([TOOL, "oom", folder / "trace"]).output
         seconds, mib = on_one_core(TOOL, "oom", folder / "trace")
         show("s", f"{seconds:.2f}", 1, seconds <= 1)

@@ -1,6 +1,7 @@
 // The CUDA calls of the frozen traces. subject.py calls these, so that stacks hold Python frames too.
 #include <unistd.h>
 
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <thread>
@@ -12,6 +13,8 @@
 // What PyTorch's allocator calls. The shim defines them.
 extern "C" void ReportTensor(CUdeviceptr, int64_t, size_t, size_t, uint64_t) asm(VRAMTRACE_C10_USAGE);
 extern "C" void ReportTorchOom(int64_t, size_t, size_t, uint64_t) asm(VRAMTRACE_C10_OOM);
+extern "C" void RunBackward(void*, void*, void*, void*, bool, bool, bool,
+                            void*) asm(VRAMTRACE_ENGINE_EXECUTE);
 constexpr uint64_t kFirstCudaDevice = 1;
 
 void CheckResult(int result, int expected, const char* call, int line) {
@@ -109,6 +112,36 @@ void run_out_of_memory() {
   CHECK_FAILS(cuMemAlloc(&address, 500 * kMiB), CUDA_ERROR_OUT_OF_MEMORY);
   ReportTorchOom(499 * kMiB, 0, 0, kFirstCudaDevice);
   CHECK(cuMemFree(ballast));
+}
+
+// A heap inside another, and PyTorch's beside them, with memory that is unmapped under a tensor. The inner
+// heap leaks until it is full.
+void use_heaps() {
+  const Range range("heaps");
+  const auto at = [](CUdeviceptr address) { return reinterpret_cast<const void*>(address); };
+  const int outer = vramtrace_register_heap("outer", nullptr);
+  const int inner = vramtrace_register_heap("inner", "outer");
+  CHECK(vramtrace_heap_begin_growth(outer));
+  const CUdeviceptr arena = Allocate(128 * kMiB);
+  CHECK(vramtrace_heap_end_growth());
+  CHECK(vramtrace_heap_allocate(outer, 0, at(arena), 64 * kMiB, NewStream()));
+  CHECK(vramtrace_heap_allocate(outer, 0, at(arena + 64 * kMiB), 10 * kMiB, nullptr));
+
+  const CUdeviceptr sleeper = ReserveAddresses(kGiB);
+  const CUmemGenericAllocationHandle memory = NewMemory(8 * kMiB);
+  CHECK(cuMemMap(sleeper, 8 * kMiB, 0, memory, 0));
+  CHECK(cuMemRelease(memory));
+  ReportTensor(sleeper, 6 * kMiB, 0, 0, kFirstCudaDevice);
+  std::array<void*, 3> results{};
+  RunBackward(&results, nullptr, nullptr, nullptr, false, false, false, nullptr);
+  CHECK(cuMemUnmap(sleeper, 8 * kMiB));
+
+  for (CUdeviceptr top = arena; top + 8 * kMiB <= arena + 64 * kMiB; top += 4 * kMiB) {
+    CHECK(vramtrace_heap_allocate(inner, 0, at(top), 8 * kMiB, nullptr));
+    CHECK(vramtrace_heap_free(inner, at(top)));
+    CHECK(vramtrace_heap_allocate(inner, 0, at(top), 4 * kMiB, nullptr));
+  }
+  CHECK(vramtrace_heap_fail(inner, 0, 8 * kMiB));
 }
 
 }  // extern "C"

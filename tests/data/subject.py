@@ -1,4 +1,4 @@
-"""The program in the frozen traces: subject.py finished|killed|rotated"""
+"""The program in the frozen traces: subject.py finished|killed|rotated|heaps"""
 
 import ctypes
 import os
@@ -27,7 +27,9 @@ for _ in range(6):
     train(10, 1)
     time.sleep(0.05)
 calls.run_out_of_memory()
-if ending == "rotated":
+if ending == "heaps":
+    calls.use_heaps()
+if ending in ("rotated", "heaps"):
     for _ in range(20):
         train(1000, 500)
         time.sleep(0.05)

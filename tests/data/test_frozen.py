@@ -12,10 +12,18 @@ from harness import assert_process_matches
 from data.frozen import ANSWERS, EVENTS_KEPT, answer, ask, digests, events
 
 HERE = Path(__file__).parent
-FORMATS = sorted(path.name for path in HERE.glob("format-*"))
 # Sentences for people, which a release may improve.
-PROSE = {"message", "explanation", "advice", "label", "remark"}
-every_trace = pytest.mark.parametrize("name", ["finished", "killed", "rotated"])
+PROSE = {"message", "explanation", "advice", "label", "remark", "remarks", "evidence", "text"}
+
+
+def traces_named(name):
+    sources = sorted(HERE.glob(f"format-*/{name}"))
+    return pytest.mark.parametrize(
+        "source", sources, ids=lambda source: f"{source.parent.name}-{source.name}"
+    )
+
+
+every_trace = traces_named("*")
 
 
 class Frozen:
@@ -24,7 +32,8 @@ class Frozen:
         self.folder = folder
         self.expected = json.loads(lzma.decompress((source / "expected.json.xz").read_bytes()))
         # That release called a failure critical even if the program went on from it, as this program does.
-        self.expected["report"]["summary"]["level"] = "warning"
+        if source.parent.name == "format-1":
+            self.expected["report"]["summary"]["level"] = "warning"
         self.ledgers = json.loads((source / "ledgers.json").read_text())
 
     def assert_answers(self):
@@ -39,9 +48,9 @@ class Frozen:
         assert digests(rows, columns) == columns
 
 
-@pytest.fixture(params=FORMATS)
-def frozen(request, name, tmp_path):
-    return Frozen(HERE / request.param / name, tmp_path)
+@pytest.fixture
+def frozen(source, tmp_path):
+    return Frozen(source, tmp_path)
 
 
 def assert_contains(actual, expected, where):
@@ -60,8 +69,10 @@ def assert_contains(actual, expected, where):
         assert actual == (pytest.approx(expected) if isinstance(expected, float) else expected), where
 
 
-def test_the_first_format_is_frozen():
-    assert "format-1" in FORMATS
+def test_every_format_is_frozen(lab):
+    (header,) = lab.run("growth", "warm_up_then_idle").trace.glob("*/process.vtp")
+    newest = int.from_bytes(header.read_bytes()[8:12], "little")
+    assert {path.name for path in HERE.glob("format-*")} == {f"format-{n + 1}" for n in range(newest)}
 
 
 @every_trace
@@ -95,15 +106,15 @@ def test_every_command_reads_it(frozen):
 
 
 @every_trace
-def test_recover_changes_no_answer(frozen, name):
+def test_recover_changes_no_answer(frozen, source):
     outcomes = {process["outcome"] for process in answer(frozen.folder, "recover")["processes"]}
-    assert outcomes == {"folded" if name == "killed" else "nothing_to_fold"}
+    assert outcomes == {"folded" if source.name == "killed" else "nothing_to_fold"}
     assert not list(frozen.folder.glob("trace/*/rings"))
     frozen.assert_answers()
     frozen.assert_events()
 
 
-@pytest.mark.parametrize("name", ["killed"])
+@traces_named("killed")
 def test_only_the_rings_hold_the_last_events_and_their_definitions(frozen):
     def facts():
         rows = events(frozen.folder)
@@ -118,7 +129,7 @@ def test_only_the_rings_hold_the_last_events_and_their_definitions(frozen):
     assert (process["status"], process["exact"]) == ("interrupted", False)
 
 
-@pytest.mark.parametrize("name", ["killed"])
+@traces_named("killed")
 def test_a_trace_may_hold_processes_of_two_formats(frozen, lab):
     lab.run("growth", "warm_up_then_idle", trace=frozen.folder / "trace")
     processes = json.loads(ask(frozen.folder, "report", "--json", "--run", "all"))["processes"]
@@ -129,10 +140,19 @@ def test_a_trace_may_hold_processes_of_two_formats(frozen, lab):
     )
 
 
-@pytest.mark.parametrize("name", ["rotated"])
+@traces_named("rotated")
 def test_the_rotated_trace_was_pruned_and_kept_its_oom(frozen):
     (process,) = answer(frozen.folder, "report")["processes"]
     assert process["rotations"] > 2 and process["pruned_bytes"] > 0
     assert "wéights" in {holder["range"] for holder in process["devices"][0]["holders"]}
     assert list(frozen.folder.glob("trace/*/oom/segment-*"))
     assert len(answer(frozen.folder, "oom")["ooms"]) == 1
+
+
+@traces_named("heaps")
+def test_the_heaps_survive_a_checkpoint(frozen):
+    (process,) = answer(frozen.folder, "report")["processes"]
+    heaps = {heap["name"]: heap["allocated_bytes"] >> 20 for heap in process["devices"][0]["heaps"]}
+    assert process["rotations"] > 0
+    assert (heaps["outer"], heaps["inner"], heaps["pytorch"]) == (74, 60, 8)
+    assert answer(frozen.folder, "oom")["ooms"][-1]["heap"] == "inner"

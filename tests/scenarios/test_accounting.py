@@ -139,3 +139,13 @@ def test_a_seed_fixes_the_walk_whatever_else_uses_the_heap(lab, seed):
 @pytest.mark.parametrize("pages", [257, 4097])
 def test_a_seed_fixes_the_walk_whatever_else_is_mapped(lab, pages):
     assert_same_walk(*(walk(lab, 1010, 60_000, count, shim=False) for count in (0, pages)))
+
+
+def test_a_warm_pool_costs_one_query_for_each_call(lab):
+    """It asks whether the stream is being captured."""
+    plain, traced = (
+        sum(lab.run("memory_kinds", "pool_requests_repeat", shim=shim).ledgers()[0]["calls"].values())
+        for shim in (False, True)
+    )
+    allocations_and_frees = 2 * 4 * 1000
+    assert allocations_and_frees <= traced - plain < 1.05 * allocations_and_frees

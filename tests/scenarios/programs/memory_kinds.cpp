@@ -129,6 +129,34 @@ SCENARIO(pool_shrinks_at_each_kind_of_sync, kOnSimulator) {
   Expect("devices.0.peak_bytes", kGiB);
 }
 
+SCENARIO(pool_requests_repeat, kAnywhere) {
+  UseDevice();
+  CUstream stream = NewStream();
+  for (int step = 0; step < 1000; ++step) {
+    const CUdeviceptr batch = AllocateOn(stream, 3 * kMiB);
+    for (const size_t bytes : {kMiB, 20 * kMiB, 5 * kMiB})
+      CHECK(cuMemFreeAsync(AllocateOn(stream, bytes), stream));
+    CHECK(cuMemFreeAsync(batch, stream));
+  }
+  CUmemoryPool pool = nullptr;
+  CHECK(cuDeviceGetMemPool(&pool, 0));
+  Expect("devices.0.peak_bytes", ReservedBy(pool));
+}
+
+SCENARIO(pool_grows_for_a_request_that_repeats, kOnSimulator) {
+  UseDevice();
+  CUmemoryPool pool = NewPool();
+  const CUdeviceptr first = AllocateOn(nullptr, 201 * kMiB, pool);
+  CHECK(cuMemFreeAsync(first, nullptr));
+  // The plain block keeps the pool's other one from taking the address.
+  const CUdeviceptr in_its_place = Allocate(201 * kMiB);
+  AllocateOn(nullptr, 150 * kMiB, pool);
+  CHECK(cuMemFree(in_its_place));
+  CHECK(AllocateOn(nullptr, 201 * kMiB, pool) != first);
+  CHECK(cuMemFree(Allocate(kGiB)));
+  Expect("devices.0.peak_bytes", kGiB + ReservedBy(pool));
+}
+
 SCENARIO(current_pool, kAnywhere) {
   UseDevice();
   CUmemoryPool own = NewPool();

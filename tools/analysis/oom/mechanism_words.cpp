@@ -388,7 +388,8 @@ class MechanismWriter : Answer {
  private:
   // What the failing heap calls its blocks.
   std::string_view Noun() const {
-    return IsAllocator(oom_.heap) ? WordingOf(oom_.heap.name).block : "tensor";
+    if (IsAllocator(oom_.heap)) return WordingOf(oom_.heap.name).block;
+    return clues_.are_known && !clues_.is_unexplained ? "tensor" : "block";
   }
 
   void HigherOrderGraphs() {

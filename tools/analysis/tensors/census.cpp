@@ -11,6 +11,8 @@ constexpr size_t kPassesOfAPileAtAFailure = 3;
 constexpr size_t kPassesOfAPile = 10;
 constexpr uint64_t kTensorsOfAPile = 16;
 constexpr uint64_t kOverdueGaps = 3;
+// A line that has kept all for longer is in a loop whose passes do not show.
+constexpr uint64_t kLongestPassUs = 60'000'000;
 
 size_t PassesOf(const Tensors& tensors) {
   size_t passes = 0;
@@ -71,7 +73,8 @@ class Census {
         NoteKept(tensors, tensors.size(), StepUnit::kPass, site);
         return PileUp(tensors);
       }
-      if (tensors.front()->pass == latest.pass) return Births::kSteady;
+      if (tensors.front()->pass == latest.pass && latest.time_us < tensors.front()->time_us + kLongestPassUs)
+        return Births::kSteady;
     }
 
     // A queue frees its old tensors, and a list that is cleared now and then begins again.

@@ -43,7 +43,7 @@ bool IsOfAllocatorTemplate(const Frame& frame) {
   return StartsWithAny(name, {"rmm::", "thrust::", "cuda::", "cub::", "vramtrace_heap_"});
 }
 
-bool IsPlumbing(const Frame& frame) {
+bool LooksLikePlumbing(const Frame& frame) {
   if (frame.python)
     return IsStandardPython(frame.file) || !PackageOf(frame.file).empty() || IsLauncher(frame) ||
            IsGenerated(frame);
@@ -57,6 +57,11 @@ bool IsPlumbing(const Frame& frame) {
          frame.function == "_start";
 }
 
+bool IsPlumbing(const Frame& frame) {
+  if (!frame.is_plumbing) frame.is_plumbing = LooksLikePlumbing(frame);
+  return *frame.is_plumbing;
+}
+
 // As most native frames of a snapshot.
 bool HasOnlyAName(const Frame& frame) {
   return !frame.python && frame.module.empty() && frame.line == 0 && !frame.function.empty();
@@ -64,7 +69,7 @@ bool HasOnlyAName(const Frame& frame) {
 
 // A runtime linked into the program has no module of its own, so it is known by the function that was called.
 bool IsRuntimeEntry(const Frame& frame) {
-  return !frame.python && StartsWithAny(frame.function, {"cudaMalloc", "cudaHostAlloc", "cudaHostRegister"});
+  return !frame.python && frame.function.starts_with("cuda") && StartsWithAny(frame.function, {"cudaMalloc", "cudaHostAlloc", "cudaHostRegister"});
 }
 
 }  // namespace
@@ -114,6 +119,7 @@ Frames OwnFrames(const Frames& stack) {
   };
   for (const Test test : kBestFirst) {
     Frames own;
+    own.reserve(stack.size());
     std::copy_if(first, last, std::back_inserter(own), [&](const Frame* frame) { return test(*frame); });
     if (!own.empty()) return own;
   }
@@ -121,7 +127,7 @@ Frames OwnFrames(const Frames& stack) {
 }
 
 const Frame* PackageFrame(const Frames& stack) {
-  if (stack.empty()) return nullptr;
+  if (std::ranges::none_of(stack, &Frame::python)) return nullptr;
   const Frame* own = OwnFrames(stack).front();
   bool is_in_module = false;
   for (const Frame* frame : stack) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -17,6 +18,8 @@ struct Frame {
   uint64_t offset = 0;
   bool python = false;
   bool inlined = false;  // Into the frame after it.
+  // Kept from the first time that it is worked out, since a frame can be in any number of stacks.
+  mutable std::optional<bool> is_plumbing;
   auto Wire() { return std::tie(function, file, line, module, offset, python, inlined); }
 };
 

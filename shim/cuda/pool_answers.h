@@ -1,0 +1,67 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <optional>
+
+#include "collector/base/hash.h"
+
+namespace vramtrace {
+
+// What pools have lately handed out, in tables of a fixed size that any thread may use without a lock. Both
+// forget an entry when they need its place. A pool goes by its index.
+class PoolAnswers {
+ public:
+  static constexpr uint64_t kMostPools = 1 << 10;
+
+  // `request` is a hash of what was asked for, and of the address that came back.
+  void Remember(uint64_t request, size_t pool) {
+    const uint64_t older = requests_[request % kEntries].exchange(TagOf(request) + pool);
+    if (older != 0) requests_[(request ^ 1) % kEntries] = older;
+  }
+  std::optional<size_t> PoolOf(uint64_t request) const {
+    for (const uint64_t way : {0, 1}) {
+      const uint64_t pool = requests_[(request ^ way) % kEntries] - TagOf(request);
+      if (pool < kMostPools) return pool;
+    }
+    return std::nullopt;
+  }
+  void ForgetRequests() { ++generation_; }
+
+  struct Block {
+    size_t pool = 0;
+    uint64_t bytes = 0;
+  };
+  void Hold(uint64_t address, Block block) {
+    if (block.bytes >> kSizeBits != 0) return;
+    const uint64_t hash = Mix(0, address);
+    const uint64_t entry = (hash >> kTagShift << kTagShift) + (block.pool << kSizeBits) + block.bytes;
+    const uint64_t older = blocks_[hash % kEntries].exchange(entry);
+    if (older != 0) blocks_[(hash ^ 1) % kEntries] = older;
+  }
+  // It has no bytes if it is not known.
+  Block Drop(uint64_t address) {
+    const uint64_t hash = Mix(0, address);
+    for (const uint64_t way : {0, 1}) {
+      std::atomic<uint64_t>& place = blocks_[(hash ^ way) % kEntries];
+      uint64_t entry = place;
+      if ((entry ^ hash) >> kTagShift == 0 && place.compare_exchange_strong(entry, 0))
+        return {(entry >> kSizeBits) % kMostPools, entry % (uint64_t{1} << kSizeBits)};
+    }
+    return {};
+  }
+
+ private:
+  static constexpr size_t kEntries = 1 << 14;
+  static constexpr int kSizeBits = 32;
+  static constexpr int kTagShift = kSizeBits + 10;
+
+  uint64_t TagOf(uint64_t request) const { return Mix(generation_, request) / kMostPools * kMostPools; }
+
+  std::array<std::atomic<uint64_t>, kEntries> requests_{};
+  std::array<std::atomic<uint64_t>, kEntries> blocks_{};
+  std::atomic<uint64_t> generation_{0};
+};
+
+}  // namespace vramtrace
