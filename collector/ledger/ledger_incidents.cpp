@@ -40,9 +40,11 @@ bool TakesDeviceMemory(const Event& event) {
 // Copies the largest, in order. What is cut off stays in the sum, as sites with no stack.
 std::vector<Site> LargestSites(std::vector<const Site*> sites, size_t count) {
   const auto cut = sites.begin() + static_cast<ptrdiff_t>(std::min(count, sites.size()));
-  std::partial_sort(sites.begin(), cut, sites.end(), [](const Site* a, const Site* b) {
+  const auto is_larger = [](const Site* a, const Site* b) {
     return std::tie(a->live_bytes, a->id) > std::tie(b->live_bytes, b->id);
-  });
+  };
+  std::nth_element(sites.begin(), cut, sites.end(), is_larger);
+  std::sort(sites.begin(), cut, is_larger);
   MergedSites rest;
   std::for_each(cut, sites.end(), [&](const Site* site) { rest.Add(*site); });
   std::vector<Site> largest;

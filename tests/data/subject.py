@@ -30,7 +30,7 @@ calls.run_out_of_memory()
 if ending == "heaps":
     calls.use_heaps()
 if ending in ("rotated", "heaps"):
-    for _ in range(20):
+    for _ in range(20 if ending == "rotated" else 3):
         train(1000, 500)
         time.sleep(0.05)
 if ending == "killed":

@@ -1,5 +1,7 @@
 #include "tools/analysis/opaque_arenas.h"
 
+#include <utility>
+
 #include "tools/analysis/labels.h"
 #include "tools/analysis/phrases.h"
 
@@ -81,7 +83,9 @@ std::optional<Finding> FindDominantBlock(const ProcessResult& process, const Dev
 const OpaqueAllocator* OpaqueAllocatorOf(Kind kind, const Frames& stack, std::span<const HeapInfo> heaps,
                                          const DeviceTotals& device) {
   if (TraitsOf(kind).level != Level::kPhysical) return nullptr;
+  std::string_view searched;
   for (const Frame* frame : stack) {
+    if (std::exchange(searched, frame->module) == frame->module) continue;
     const auto* allocator = std::ranges::find_if(kAllocators, [&](const OpaqueAllocator& each) {
       return frame->module.find(each.module) != std::string::npos;
     });
