@@ -5,7 +5,7 @@ Measures what vramtrace costs, and holds each figure against its goal. docs/perf
 
 import sys
 
-from bench import cupy_hook, footprint, pytorch, reading, recording
+from bench import aarch64, cupy_hook, footprint, pytorch, reading, recording
 
 PARTS = {
     "step": pytorch.step,
@@ -16,6 +16,7 @@ PARTS = {
     "nvtx": recording.nvtx,
     "pytorch": pytorch.compare,
     "cupy": cupy_hook.cost,
+    "aarch64": aarch64.stacks,
     "report": reading.report,
     "scaling": reading.scaling,
     "oom": reading.oom,

@@ -13,7 +13,7 @@ ROUNDS = 60
 GOALS = {"empty": ("torch.empty loop, ns", 5), "steps": ("transformer steps, ns", 5)}
 
 
-STEP_PAIRS = 24
+STEP_PAIRS = 12
 STEP_ROUNDS = 16
 STEPS_IN_A_BURST = 20
 

@@ -1,8 +1,10 @@
 // Prints what taking a native stack adds to a call, in nanoseconds, for each unwinder.
+// With the arguments UNWINDER ROUNDS it only takes stacks, or none for -1, and prints how many.
 #include <algorithm>
 #include <cstdio>
 #include <ctime>
 #include <random>
+#include <string>
 #include <vector>
 
 #include "tests/stack/call_chains.h"
@@ -49,9 +51,22 @@ double CpuNanoseconds() {
   return (best[1] - best[0]) / static_cast<double>(order.size());
 }
 
+[[gnu::noinline]] void TakeForCounting(int unwinder, size_t rounds) {
+  std::minstd_rand generator(1);
+  const std::vector<Chain> chains = MakeChains(32, 20, generator);
+  ProbeConfigure(64, 0, std::max(unwinder, 0));
+  is_taking = unwinder >= 0;
+  for (size_t call = 0; call < rounds * chains.size(); ++call) CallLink(chains[call % chains.size()].data());
+  std::printf("%zu\n", rounds * chains.size());
+}
+
 }  // namespace
 
-int main() {
+int main(int argc, char** argv) {
+  if (argc == 3) {
+    TakeForCounting(std::stoi(argv[1]), std::stoul(argv[2]));
+    return 0;
+  }
   struct Case {
     size_t depth;
     size_t stacks;
