@@ -175,7 +175,7 @@ struct Event {
   Kind kind = Kind::kNone;
   // Of a kHeapBlock, or the one that asked the driver. A pool's follows from its kind.
   HeapId heap = kNoHeap;
-  std::array<uint8_t, 5> reserved{};
+  std::array<uint8_t, 5> reserved{};  // BlockTable uses these while it holds the event.
 
   auto Wire() {
     return std::tie(sequence, time_us, address, size, stack, range, context, pool, stream, detail, thread,

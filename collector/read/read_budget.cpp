@@ -176,6 +176,7 @@ void ReadBudget::Spend(uint64_t steps) {
 
 void ReadBudget::Keep(uint64_t bytes) {
   kept_bytes_ += bytes;
+  unmeasured_steps_ += bytes / sizeof(Site);
   const uint64_t allowance = AllowanceFor(bytes_on_disk_);
   if (state_bytes_ + kept_bytes_ > allowance)
     Refuse("it takes more than " + FormatBytes(allowance) + " of memory to read");

@@ -35,7 +35,7 @@ class Reader {
     recording_.source = source;
     if (observer == nullptr) return;
     recording_.ledger->set_listener(observer->Listener());
-    if (!observer->JudgesGrowth()) recording_.ledger->IgnoreVisits();
+    if (!observer->CountsVisits()) recording_.ledger->IgnoreVisits();
     hidden_ = observer->Hides();
   }
 

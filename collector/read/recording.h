@@ -79,8 +79,8 @@ class ReplayObserver {
   }
   // Whether it copies the names of every site that it meets, which the reading allowance must then cover.
   virtual bool KeepsNamesOfSites() const { return false; }
-  // Otherwise the ledger ignores visits.
-  virtual bool JudgesGrowth() const { return true; }
+  // Whether the sites' visits are kept up. Growth, steps and a script's name are worked out from them.
+  virtual bool CountsVisits() const { return true; }
   virtual BlockListener* Listener() { return nullptr; }
   // Asked before each event. From the first true on, the ledger stays as it is.
   virtual bool StopsBefore(const Recording&, const Event&) { return false; }

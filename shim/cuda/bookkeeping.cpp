@@ -33,8 +33,11 @@ uint64_t RegionOf(const CUarrayMapInfo& mapping) {
   return key;
 }
 
-uint64_t RequestKey(const Event& request, CUmemoryPool pool, uint64_t address) {
-  return Mix(Mix(Mix(Word(pool), request.stream), request.size), address);
+uint64_t RequestKey(CudaState& cuda, const Event& request, CUmemoryPool pool, uint64_t address) {
+  // An implicit stream has the same handle on every device.
+  CUcontext context = nullptr;
+  if (pool == nullptr && request.stream <= Word(CU_STREAM_PER_THREAD)) cuda.driver.current_context(&context);
+  return Mix(Mix(Mix(Word(pool) + Word(context), request.stream), request.size), address);
 }
 
 }  // namespace
@@ -84,7 +87,7 @@ void PlaceInPool(Acquisition& allocation, CUmemoryPool pool, CUstream stream, bo
 bool PlaceIfRepeat(Acquisition& allocation, CUmemoryPool pool, uint64_t address) noexcept {
   return InSession([&](CudaState& cuda) {
     const Pools::Pool* known =
-        cuda.pools.Repeating(RequestKey(allocation.event, pool, address), address, allocation.event.size);
+        cuda.pools.CountIfRepeat(RequestKey(cuda, allocation.event, pool, address), address, allocation.event.size);
     if (known == nullptr) return false;
     allocation.At({0, known->device});
     allocation.event.pool = known->id;
@@ -95,14 +98,14 @@ bool PlaceIfRepeat(Acquisition& allocation, CUmemoryPool pool, uint64_t address)
 
 void ObservePoolOf(const Acquisition& allocation, CUmemoryPool pool) noexcept {
   const Event& block = allocation.event;
-  InSession([&](CudaState& cuda) { cuda.pools.ObserveAfter(RequestKey(block, pool, block.address), block); });
+  InSession([&](CudaState& cuda) { cuda.pools.ObserveAfter(RequestKey(cuda, block, pool, block.address), block); });
 }
 
 void BeforePoolFree(uint64_t address) noexcept {
   InSession([&](CudaState& cuda) { cuda.pools.CountFree(address); });
 }
 
-void AfterFailedPoolFree() noexcept {
+void ForgetPoolRepeats() noexcept {
   InSession([](CudaState& cuda) { cuda.pools.ForgetRepeats(); });
 }
 
@@ -292,6 +295,7 @@ void ForgetContext(const void* handle) noexcept {
 void AfterContextEnd(uint64_t context) noexcept {
   InSession([&](CudaState& cuda) {
     cuda.captures.EndAllIn(context);
+    cuda.pools.ForgetRepeats();
     cuda.pools.ObserveAll();
   });
 }

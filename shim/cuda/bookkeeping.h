@@ -16,11 +16,11 @@ Place PlaceOnDevice(int device) noexcept;
 bool IsCaptured(CUstream stream) noexcept;
 // `is_valid`: the driver has accepted `pool`.
 void PlaceInPool(Acquisition& allocation, CUmemoryPool pool, CUstream stream, bool is_valid) noexcept;
-// Asks the driver nothing. Returns whether the same request has had the same address: see Pools::Repeating.
+// Asks the driver nothing. Returns whether the same request has had the same address: see Pools::CountIfRepeat.
 bool PlaceIfRepeat(Acquisition& allocation, CUmemoryPool pool, uint64_t address) noexcept;
 void ObservePoolOf(const Acquisition& allocation, CUmemoryPool pool) noexcept;
 void BeforePoolFree(uint64_t address) noexcept;
-void AfterFailedPoolFree() noexcept;
+void ForgetPoolRepeats() noexcept;
 void BeforePoolsMayShrink() noexcept;
 void ObservePool(CUmemoryPool pool) noexcept;
 void ObservePoolsAfterSync() noexcept;

@@ -150,8 +150,10 @@ inline constexpr auto MapArrays = [](auto call, CUarrayMapInfo* mappings, unsign
 };
 
 inline constexpr auto IdentifyStream = [](auto call, CUstream stream, unsigned long long* id) {
-  this_thread.identified_stream = stream != CU_STREAM_LEGACY ? Word(call.Stream(stream)) : 0;
-  return call.real(stream, id);
+  const CUresult result = call.real(stream, id);
+  const bool is_named = result == CUDA_SUCCESS && stream != CU_STREAM_LEGACY;
+  this_thread.identified_stream = is_named ? Word(call.Stream(stream)) : 0;
+  return result;
 };
 
 inline CUmemoryPool PoolAmong(CUstream) { return nullptr; }
@@ -179,9 +181,9 @@ inline constexpr auto AllocateAsync = [](auto call, auto* out, size_t size, auto
 inline constexpr auto FreeAsync = [](auto call, auto address, CUstream stream) {
   if (IsCaptured(call.Stream(stream))) return OnlyFailures(call, address, stream);
   Release release(call.api, Kind::kPoolBlock, Word(address), Word(call.Stream(stream)));
-  BeforePoolFree(Word(address));
+  if (release.IsRecorded()) BeforePoolFree(Word(address));
   const auto result = call.real(address, stream);
-  if (static_cast<int>(result) != kSuccess) AfterFailedPoolFree();
+  if (static_cast<int>(result) != kSuccess) ForgetPoolRepeats();
   release.Finish(result);
   return result;
 };
@@ -203,6 +205,12 @@ inline constexpr auto DestroyPool = [](auto call, CUmemoryPool pool) {
   void* hidden = BeforePoolDestroy(pool);
   const CUresult result = call.real(pool);
   AfterPoolDestroy(call.api, hidden, pool, result);
+  return result;
+};
+
+inline constexpr auto SetPool = [](auto call, auto... place_and_pool) {
+  const CUresult result = OnlyFailures(call, place_and_pool...);
+  ForgetPoolRepeats();
   return result;
 };
 

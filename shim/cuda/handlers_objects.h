@@ -59,6 +59,7 @@ inline constexpr auto EndCapture = [](auto call, CUstream stream, auto... rest) 
 inline constexpr auto DestroyStream = [](auto call, CUstream stream) {
   const CUresult result = call.real(stream);
   if (result == CUDA_SUCCESS) AfterEndCapture(call.api, stream, true);
+  ForgetPoolRepeats();  // Its handle may go to a stream of another device.
   return result;
 };
 

@@ -65,6 +65,7 @@ Pools::Pool* Pools::GraphMemoryOf(int device) {
 }
 
 void Pools::Hide(Pool& pool) {
+  history_.ForgetBlocks();  // Its last ones may be freed when another pool has its index.
   ForgetRepeats();
   pool.handle = &table_;
   SpinUntil([&] { return pool.reads_wanted == 0; });
@@ -130,32 +131,36 @@ void Pools::ObserveAfter(uint64_t request, const Event& block) {
   const auto pool = std::ranges::find(pools, block.pool, [](const Pool& it) { return it.id.load(); });
   if (pool == pools.end()) return;
   const auto index = static_cast<size_t>(pool - pools.begin());
+  if (CountFree(block.address)) ForgetRepeats();
   const uint64_t used_bytes = pool->used_bytes += block.size;
-  answers_.Hold(block.address, {index, block.size});
+  history_.Hold(block.address, {index, block.size});
   Observe(*pool);
   if (cuda_.IsAnyCaptureOpen()) return;
   pool->most_used_bytes = std::max(pool->most_used_bytes.load(), used_bytes);
-  answers_.Remember(request, index);
+  history_.Remember(request, index);
 }
 
-const Pools::Pool* Pools::Repeating(uint64_t request, uint64_t address, uint64_t bytes) {
-  const size_t index = answers_.PoolOf(request).value_or(SIZE_MAX);
+const Pools::Pool* Pools::CountIfRepeat(uint64_t request, uint64_t address, uint64_t bytes) {
+  // The block that was there went by another call, such as cuMemFree, so the pool was never as full as it seemed.
+  if (CountFree(address)) ForgetRepeats();
+  const size_t index = history_.PoolOf(request).value_or(SIZE_MAX);
   if (index >= table_.Used().size()) return nullptr;
   Pool& pool = table_.Used()[index];
   if (pool.used_bytes + bytes > pool.most_used_bytes) return nullptr;
   pool.used_bytes += bytes;
-  answers_.Hold(address, {index, bytes});
+  history_.Hold(address, {index, bytes});
   if (!pool.has_repeated) pool.has_repeated = true;
   return &pool;
 }
 
-void Pools::CountFree(uint64_t address) {
-  const auto [index, bytes] = answers_.Drop(address);
+bool Pools::CountFree(uint64_t address) {
+  const auto [index, bytes] = history_.Drop(address);
   if (index < table_.Used().size()) table_.Used()[index].used_bytes -= bytes;
+  return bytes != 0;
 }
 
 void Pools::ForgetRepeats() {
-  answers_.ForgetRequests();
+  history_.ForgetRequests();
   for (Pool& pool : table_.Used()) pool.most_used_bytes = 0;
 }
 

@@ -4,7 +4,7 @@
 #include "collector/format/event.h"
 #include "shim/cuda/handle_table.h"
 #include "shim/cuda/headers.h"
-#include "shim/cuda/pool_answers.h"
+#include "shim/cuda/pool_history.h"
 
 namespace vramtrace {
 
@@ -21,7 +21,7 @@ class Pools {
     std::atomic<uint64_t> release_threshold;
     std::atomic<uint32_t> reads_wanted;
     std::atomic<int> background_readers;
-    // A free that is missed leaves both too high, which only costs readings.
+    // A free that is missed leaves both too high by the same amount, which only costs readings.
     std::atomic<uint64_t> used_bytes;
     std::atomic<uint64_t> most_used_bytes;  // At any reading since it last shrank.
     std::atomic<bool> has_repeated;         // Since it was last read.
@@ -44,7 +44,7 @@ class Pools {
 
   // These record the reserve if it has changed, unless a capture is open.
   void Observe(Pool& pool, bool even_if_same = false);
-  // `request` is as in PoolAnswers.
+  // `request` is as in PoolHistory.
   void ObserveAfter(uint64_t request, const Event& block);
   void ObserveAll();
   void ObserveAfterSync();
@@ -52,10 +52,11 @@ class Pools {
   // A pool has no need to grow for a request that it has answered with the same address before, if it has
   // also been this full before, both since it last shrank. Then this counts the block and gives the pool,
   // which is not read now. Should it have grown after all, ObserveRepeated reads that before it can shrink.
-  const Pool* Repeating(uint64_t request, uint64_t address, uint64_t bytes);
+  const Pool* CountIfRepeat(uint64_t request, uint64_t address, uint64_t bytes);
   void ObserveRepeated();
-  // Call the first before the free, and the second if that then fails.
-  void CountFree(uint64_t address);
+  // Call it once, before the free. Returns whether the block was known.
+  bool CountFree(uint64_t address);
+  // Call it when a request may get another pool, or a pool have less, than it did before.
   void ForgetRepeats();
 
   // Returns how many bytes went back to the device.
@@ -67,8 +68,8 @@ class Pools {
   void RecordReserve(const Pool& pool, uint16_t flags);
 
   CudaState& cuda_;
-  HandleTable<Pool, PoolAnswers::kMostPools> table_;
-  PoolAnswers answers_;
+  HandleTable<Pool, PoolHistory::kMostPools> table_;
+  PoolHistory history_;
   std::atomic<uint64_t> next_id_{1};
   std::atomic<bool> learning_{false};
   std::array<char, kMaxDevices> graph_handles_{};  // Only their addresses are used.

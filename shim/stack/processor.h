@@ -29,7 +29,7 @@ inline constexpr bool kSignsReturnAddresses = false;
   }
 
 inline uintptr_t WithoutSignature(uintptr_t return_address) { return return_address; }
-// Here the C library has that code, with frame information.
+// The signal trampoline is the C library's, and has frame information.
 inline bool ReturnsFromSignal(uintptr_t) { return false; }
 
 #elif defined(__aarch64__)
@@ -55,7 +55,7 @@ inline uintptr_t WithoutSignature(uintptr_t return_address) {
   return return_address;
 }
 
-// The kernel's code for that has no frame information. It is `mov x8, #139` and `svc #0`.
+// The kernel's signal trampoline has no frame information. It is `mov x8, #139` and `svc #0`.
 inline bool ReturnsFromSignal(uintptr_t address) {
   return KernelCanRead(address) && Peek<uint64_t>(address) == 0xd4000001'd2801168;
 }

@@ -16,12 +16,12 @@ namespace vramtrace {
 class PythonSites {
  public:
   // The frames of one stack keep their code alive, so a place that it passes twice is compared once.
-  void BeginStack() { ++stacks_; }
+  void BeginStack() { ++stack_count_; }
 
   uint64_t HashAt(const PythonCode& code, int64_t offset) {
     Slot& slot = table_.Find({code.address(), static_cast<uint64_t>(offset)});
-    if (!slot.key || (slot.compared_in != stacks_ && !IsCurrent(slot, code))) return Learn(code, offset);
-    slot.compared_in = stacks_;
+    if (!slot.key || (slot.compared_in != stack_count_ && !IsCurrent(slot, code))) return Learn(code, offset);
+    slot.compared_in = stack_count_;
     return slot.hash;
   }
 
@@ -45,7 +45,7 @@ class PythonSites {
     uintptr_t file_body;  // Import may rename the file of an existing code object.
     uint32_t version;
     int32_t first_line;
-    uint64_t compared_in;  // A value of `stacks_`.
+    uint64_t compared_in;  // A value of `stack_count_`.
     // These serve where there is no version.
     Fingerprint name;
     Fingerprint file;
@@ -76,7 +76,7 @@ class PythonSites {
 
   SlotTable<Slot, 2048> table_;
   ZeroedArray<char, 160 * 1024> copies_;
-  uint64_t stacks_ = 0;
+  uint64_t stack_count_ = 0;
   size_t copies_end_ = 0;
 };
 

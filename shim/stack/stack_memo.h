@@ -70,7 +70,7 @@ class StackMemo {
   // Adds the stack that Recall has just failed to find.
   void Remember(const Trail& trail, uint64_t id);
 
-  // The caller may keep a number with each stack that it takes, and gets it back ahead of the next one, when
+  // The caller may keep the low bits of its own id with each stack, and gets them back ahead of the next one, when
   // there is still time to prefetch by it.
   uint16_t ExchangeHint(uint16_t hint) {
     history_[(history_end_ - 1) % kHistorySize].hint = hint;
@@ -173,7 +173,7 @@ class StackMemo {
   ZeroedArray<PastVisit, kHistorySize> history_;  // A ring of the latest stacks.
   uint32_t history_end_ = 0;
   uint32_t guess_ = 0;  // The place in it that the next stack is expected to repeat.
-  // By a hash of two entries, the place that followed them when the second last came unexpectedly.
+  // By a hash of two entries, the place after the latest time that they came in a row unexpectedly.
   ZeroedArray<uint16_t, 1 << kPairBits> after_pairs_;
 
   // Where Recall left the tree.

@@ -47,6 +47,28 @@ def leak():
         heap.take(8 * MiB)  # mark: leak
 
 
+def long_request():
+    """The allocator reports a failure from another line than a block."""
+    heap = slab()
+    for size in [2, 3, 1, 2] * 5 + [90]:
+        request = heap.take(size * MiB)
+        heap.give_back(heap.take(2 * size * MiB))
+        heap.give_back(request)
+
+
+def state_beside_results():
+    """One line makes both, as a compiled step does, in epochs that begin with a permutation."""
+    heap, state = slab(), []
+    for _ in range(2):
+        heap.take(4096)
+        for _ in range(20):
+            batch = heap.take(MiB)
+            old, (*state, _result) = state, [heap.take(size * MiB) for size in (2, 2, 1)]
+            for block in (batch, *old):
+                assert call("heap_free", heap.id, block) == OK
+    os._exit(0)
+
+
 def nested():
     """The inner heap is registered late, and many segments follow."""
     outer = slab("outer")

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from harness import KILLED, ROOT, MiB, finding_kinds, marked_line, torch_python, vramtrace
+from harness import KILLED, ROOT, MiB, finding_kinds, marked_line, read_json, torch_python, vramtrace
 from heaps.expected import actions, assert_no_alarm, fatal_incident, heap_of, suspect_lines
 
 PROGRAM = ROOT / "tests/heaps/custom_programs.py"
@@ -110,3 +110,15 @@ def test_the_start_up_module_leaves_the_programs_own_working(lab, own):
 
 def test_by_default_python_is_left_alone(lab):
     lab.compare(sys.executable, "-c", "import os; print(os.environ.get('PYTHONPATH'))")
+
+
+def test_a_failure_is_put_down_to_the_line_that_asked(lab):
+    oom = fatal_incident(run_program(lab, "long_request", status=1), "slab")
+    assert (oom["mechanism"], oom["step"]) == ("unusual_input", 21)
+
+
+def test_neither_epochs_nor_the_state_distort_a_leaks_rate(lab):
+    run = run_program(lab, "state_beside_results")
+    (leak,) = [each for each in read_json("leaks", run.trace)["leaks"] if each["verdict"] == "growing"]
+    assert run.device()["steps"] == 40
+    assert leak["bytes_per_step"] == pytest.approx(MiB, rel=0.12)

@@ -150,6 +150,14 @@ Trend HolderBuilder::TrendOf(const Site& site, Moment now) const {
   if (grows && tensors->births == Births::kSteady) return {};
   if (grows && tensors->births == Births::kGenerating)
     std::tie(trend.verdict, trend.unit) = std::pair(Verdict::kHarmless, StepUnit::kToken);
+  if (grows && tensors->is_unexplained) {
+    // A line may also make what each step replaces, which the ledger's series leave out.
+    if (ShowsItsPace(trend)) return trend;
+    // It grew by the clock alone, which in a short time is loading unless steps went on meanwhile.
+    trend.steps = tensors_->position.step;
+    trend.bytes_per_step = Scaled(trend.grown_bytes, 1, trend.steps);
+    if (tensors->births != Births::kPilingUp) return trend.steps >= kStepsToJudgeALeak ? trend : Trend{};
+  }
   // Where ranges number the steps, the ledger has gone by those.
   if (grows ? tensors->kept_steps == 0 || site.path != 0 : tensors->births != Births::kPilingUp) return trend;
   const uint64_t duration_us = SaturatingSub(tensors->last_us, tensors->first_us);
@@ -254,12 +262,17 @@ MemoryView HolderBuilder::View(std::span<const Site> sites, int16_t device, uint
   return view;
 }
 
-std::vector<Site> HolderBuilder::LiveSites(const DeviceState& device, std::optional<Moment> now,
-                                           size_t most_sites) const {
+MemoryView HolderBuilder::ViewOfLargest(const DeviceState& device, size_t most_sites, bool is_at_peak) const {
+  const Peak& peak = PeakOf(device);
+  const uint64_t time_us =
+      std::max(is_at_peak ? peak.time_us : recording_.ledger->state().counters.last_us, recording_.info.start_us);
+  std::optional<Moment> now;
+  if (!is_at_peak) now = Moment{std::max(time_us, recording_.EndUs()), device.totals.allocations};
+
   std::vector<std::pair<PeakShare, const Site*>> live;
   for (const auto& [id, site] : recording_.ledger->state().sites) {
     const PeakShare held = now ? PeakShare{0, site.live_bytes, site.live_count}
-                               : site.ShareAt(KindOfPeak(device), PeakOf(device));
+                               : site.ShareAt(KindOfPeak(device), peak);
     if (site.device == device.ordinal && held.count != 0) live.emplace_back(held, &site);
   }
   const auto cut = live.begin() + static_cast<ptrdiff_t>(std::min(most_sites, live.size()));
@@ -278,19 +291,9 @@ std::vector<Site> HolderBuilder::LiveSites(const DeviceState& device, std::optio
     }
   }
   rest.AppendTo(sites);
-  return sites;
-}
-
-MemoryView HolderBuilder::CurrentView(const DeviceState& device, size_t most_sites) const {
-  const uint64_t last_us = std::max(recording_.ledger->state().counters.last_us, recording_.info.start_us);
-  const Moment now{std::max(last_us, recording_.EndUs()), device.totals.allocations};
-  return View(LiveSites(device, now, most_sites), device.ordinal, device.totals.live_bytes, last_us, now);
-}
-
-MemoryView HolderBuilder::PeakView(const DeviceState& device, size_t most_sites) const {
-  const Peak& peak = PeakOf(device);
-  return View(LiveSites(device, std::nullopt, most_sites), device.ordinal, peak.live_bytes,
-              std::max(peak.time_us, recording_.info.start_us), std::nullopt);
+  MemoryView view = View(sites, device.ordinal, is_at_peak ? peak.live_bytes : device.totals.live_bytes, time_us, now);
+  if (rest.size() != 0) std::ranges::stable_partition(view.holders, [](const Holder& holder) { return !holder.stack.empty(); });
+  return view;
 }
 
 }  // namespace vramtrace

@@ -29,16 +29,19 @@ class HolderBuilder {
   MemoryView View(std::span<const Site> sites, int16_t device, uint64_t live_bytes, uint64_t time_us,
                   std::optional<Moment> now) const;
   // The device as the ledger has it now, and as it was at its peak.
-  // Past the `most_sites` largest, those that do not grow become holders with no stack.
-  MemoryView CurrentView(const DeviceState& device, size_t most_sites = SIZE_MAX) const;
-  MemoryView PeakView(const DeviceState& device, size_t most_sites = SIZE_MAX) const;
+  // Past the `most_sites` largest, those that do not grow become holders with no stack, which come last.
+  MemoryView CurrentView(const DeviceState& device, size_t most_sites = SIZE_MAX) const {
+    return ViewOfLargest(device, most_sites, false);
+  }
+  MemoryView PeakView(const DeviceState& device, size_t most_sites = SIZE_MAX) const {
+    return ViewOfLargest(device, most_sites, true);
+  }
 
   std::string LibraryOf(uint64_t stack) const;
   std::string ThreadLabel(uint32_t thread) const;
 
  private:
-  // With what they hold now, or else held at the peak.
-  std::vector<Site> LiveSites(const DeviceState& device, std::optional<Moment> now, size_t most_sites) const;
+  MemoryView ViewOfLargest(const DeviceState& device, size_t most_sites, bool is_at_peak) const;
   const SiteTensors* TensorsOf(const Site& site) const;
   void AddRoles(const Site& site, Holder& holder) const;
   Trend TrendOf(const Site& site, Moment now) const;

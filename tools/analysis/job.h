@@ -25,7 +25,7 @@ struct Selection {
 using ProgressCallback = std::function<void(size_t done, size_t total)>;
 
 // Whose holders the caller will show. The others may come from brief summaries, which is what makes a large
-// job fast.
+// job fast. With kOnlyOoms, a device's views may also have only its largest sites.
 enum class Need : uint8_t { kEveryHolder, kHoldersOfFew, kOnlyOoms };
 // With more processes than this, kHoldersOfFew is those of the first ByInterest.
 inline constexpr size_t kFewProcesses = 4;

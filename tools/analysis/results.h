@@ -126,6 +126,14 @@ struct Trend {
   StepUnit unit = StepUnit::kStep;
 };
 
+inline constexpr uint64_t kStepsToJudgeALeak = 4;
+
+// Whether growth has gone on for steps or for long, so that it has a rate worth stating.
+inline bool ShowsItsPace(const Trend& trend) {
+  constexpr uint64_t kLongEnoughUs = 60'000'000;
+  return trend.steps != 0 || trend.duration_us >= kLongEnoughUs;
+}
+
 // Live blocks of one level from one stack under one folded range.
 struct Holder {
   uint64_t bytes = 0;

@@ -39,7 +39,7 @@ struct ReplayPlan {
   bool from_newest_checkpoint = false;
   HiddenReleases hidden = HiddenReleases::kAll;
   bool keeps_names_of_sites = false;  // As ReplayObserver::KeepsNamesOfSites.
-  bool judges_growth = false;         // As ReplayObserver::JudgesGrowth.
+  bool counts_visits = false;         // As ReplayObserver::CountsVisits.
   // Whether a gap is followed by events for the ranges that ended or began in it, and then by a kJumpEvent
   // with the changes that lead across it. That costs a copy of the live blocks.
   bool bridges_gaps = false;
@@ -102,7 +102,7 @@ class Replay : ReplayObserver, BlockListener {
   uint64_t UnwantedEvents() const override { return plan_.skipped_events; }
   HiddenReleases Hides() const override { return plan_.hidden; }
   bool KeepsNamesOfSites() const override { return plan_.keeps_names_of_sites; }
-  bool JudgesGrowth() const override { return plan_.judges_growth; }
+  bool CountsVisits() const override { return plan_.counts_visits; }
   BlockListener* Listener() override { return this; }
   bool StopsBefore(const Recording& recording, const Event& event) override;
   void OnRestore(const Recording& recording) override;

@@ -159,6 +159,12 @@ Blocks OnExpand(void* pool, size_t size, uintptr_t second, void* stream, double 
   const Target<Blocks(void*, size_t, uintptr_t, void*)> target(name, __builtin_return_address(0), CheckPools);
   if (target.session == nullptr) return target.real(pool, size, second, stream);
   if (HeapCall* outer = CallInto(kRmmHeap)) outer->allocator = pool;
+  // This file has no cleanups, so after a failure the stream stays taken.
+  struct StreamKeeper {
+    ~StreamKeeper() { this_thread.identified_stream = kept; }
+    uint64_t kept;
+  };
+  const StreamKeeper keeper{TakeStreamOfRequest()};
   HeapCall call{*target.session, kRmmHeap, size, pool};
   return CallWithin(call, target.real, pool, size, second, stream);
 }

@@ -157,6 +157,33 @@ SCENARIO(pool_grows_for_a_request_that_repeats, kOnSimulator) {
   Expect("devices.0.peak_bytes", kGiB + ReservedBy(pool));
 }
 
+SCENARIO(request_repeats_in_another_pool, kOnSimulator) {
+  UseDevice();
+  CUmemoryPool first = nullptr;
+  CHECK(cuDeviceGetMemPool(&first, 0));
+  CHECK(cuMemFreeAsync(AllocateOn(nullptr, 256 * kMiB), nullptr));
+  CUmemoryPool second = NewPool();
+  CHECK(cuDeviceSetMemPool(0, second));
+  CHECK(cuMemFreeAsync(AllocateOn(nullptr, 256 * kMiB), nullptr));
+  Expect("devices.0.peak_bytes", ReservedBy(first) + ReservedBy(second));
+}
+
+SCENARIO(pool_blocks_freed_plainly_never_filled_it, kOnSimulator) {
+  UseDevice();
+  CUmemoryPool pool = NewPool();
+  const auto take = [&] { return AllocateOn(nullptr, 256 * kMiB, pool); };
+  for (int i = 0; i < 2; ++i) CHECK(cuMemFree(take()));
+  CHECK(cuMemFreeAsync(take(), nullptr));
+  // So that the pool's second address has been handed out too.
+  const CUdeviceptr in_the_way = Allocate(256 * kMiB);
+  CHECK(cuMemFreeAsync(take(), nullptr));
+  CHECK(cuMemFree(in_the_way));
+  CHECK(cuMemFreeAsync(take(), nullptr));
+  for (const CUdeviceptr block : {take(), take()}) CHECK(cuMemFreeAsync(block, nullptr));
+  CHECK(cuMemFree(Allocate(2 * kGiB)));
+  Expect("devices.0.peak_bytes", 2 * kGiB + ReservedBy(pool));
+}
+
 SCENARIO(current_pool, kAnywhere) {
   UseDevice();
   CUmemoryPool own = NewPool();

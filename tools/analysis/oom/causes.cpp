@@ -61,12 +61,6 @@ bool IsScattered(uint64_t idle, uint64_t reserved, const Evidence& evidence) {
   return idle != 0 && Covers(idle, evidence) && idle >= Percent(reserved, 25);
 }
 
-// Whether growth has gone on for steps or for long, so that it has a rate worth stating.
-bool ShowsItsPace(const Trend& trend) {
-  constexpr uint64_t kLongEnoughUs = 60'000'000;
-  return trend.steps != 0 || trend.duration_us >= kLongEnoughUs;
-}
-
 }  // namespace
 
 bool IsIdleToBlame(uint64_t idle, uint64_t whole, const Evidence& evidence) {

@@ -36,7 +36,6 @@ Cause CauseOf(const OomResult& oom, const Evidence& evidence);
 bool IsIdleToBlame(uint64_t idle, uint64_t whole, const Evidence& evidence);
 // Whether the holder's growth shows a loop at work, and not just a long loading of weights.
 bool IsLeaking(const Holder& holder, const OomResult& oom);
-inline constexpr uint64_t kStepsToJudgeALeak = 4;
 
 // Fills in the cause, its explanation, the table and the fixes. The neighbours must be there already.
 // `heaps` are those of its process.

@@ -173,7 +173,7 @@ class MechanismWriter : Answer {
   void NewPath() {
     Explain("a path that had not run before needs more than was left. All that came before had fitted.");
     const uint64_t own = budget_.scaling;
-    Cite("It had reached {} with this request, beside {} that was there before.", FormatBytes(own),
+    Cite("With this request the new path came to {}, beside {} that was there before.", FormatBytes(own),
          FormatBytes(SaturatingSub(roles_.Total() + evidence_.request, own)));
     CiteNeed();
     Suspect(oom_.stack);

@@ -11,8 +11,6 @@ constexpr size_t kPassesOfAPileAtAFailure = 3;
 constexpr size_t kPassesOfAPile = 10;
 constexpr uint64_t kTensorsOfAPile = 16;
 constexpr uint64_t kOverdueGaps = 3;
-// A line that has kept all for longer is in a loop whose passes do not show.
-constexpr uint64_t kLongestPassUs = 60'000'000;
 
 size_t PassesOf(const Tensors& tensors) {
   size_t passes = 0;
@@ -45,6 +43,7 @@ class Census {
         site.largest_bytes = std::max(site.largest_bytes, tensor->bytes);
       }
       site.count = tensors.size();
+      site.is_unexplained = tensors.back()->birth == Birth::kUnexplained;
       site.phase = tracker_.PhaseOf(*tensors.back());
       site.births = JudgeBirths(tensors, site);
     }
@@ -68,13 +67,19 @@ class Census {
                                                                               : Births::kUnclear;
 
     if (latest.birth == Birth::kUnexplained && tracker_.saw_everything()) {
-      if (tracker_.loops().HasBuilt(latest.site)) return Births::kSteady;
       if (RepeatsTheRequest(tensors)) {
         NoteKept(tensors, tensors.size(), StepUnit::kPass, site);
         return PileUp(tensors);
       }
-      if (tensors.front()->pass == latest.pass && latest.time_us < tensors.front()->time_us + kLongestPassUs)
+      const LoopFinder::Loop* loop = tracker_.loops().LoopOf(latest.site);
+      if (loop != nullptr && loop->was_setup && loop->kept_all) return Births::kSteady;
+      // It holds what one pass makes, as a loop over layers does, or what each pass makes anew.
+      const bool is_one_pass = tensors.front()->pass + 1 >= latest.pass && tensors.size() <= 2 * log.most_births;
+      if (is_one_pass && (log.largest_size <= log.fitted_size || tracker_.HasRisingInputs(latest)))
         return Births::kSteady;
+      if (request_ == nullptr && WereConcatenated(tensors)) return Births::kSteady;
+      // The ledger's series then decide.
+      if (loop == nullptr || loop->has_ended || loop->only_waits) return Births::kUnclear;
     }
 
     // A queue frees its old tensors, and a list that is cleared now and then begins again.
@@ -119,7 +124,6 @@ class Census {
     NoteKept(kept, steps * kept.size() / static_cast<uint64_t>(kept.end() - dated),
              counts_steps || !tracker_.has_modules() ? StepUnit::kStep : StepUnit::kPass, site);
     // One that has stopped rising may be a full cache.
-    if (tracker_.loops().HasEnded(last.site)) return Births::kUnclear;
     const size_t gaps = PassesOf(kept) - 1;
     const auto is_due = [&](uint64_t from, uint64_t to, uint64_t now) {
       return now - to <= kOverdueGaps * ((to - from) / gaps + 1);
@@ -143,20 +147,28 @@ class Census {
   bool WereConcatenated(const Tensors& parts) const {
     uint64_t size = 0;
     for (const Tensor* part : parts) size += part->size;
+    // No frame names the operation, so the size has to. It may be rounded.
+    if (parts.back()->birth == Birth::kUnexplained) {
+      return parts.size() >= kPassesOfAPile && std::any_of(parts.back() + 1, tensors_.data() + tensors_.size(), [&](const Tensor& later) {
+        return later.size - size / 100 * 99 <= size / 50;
+      });
+    }
     return largest_joined_ != nullptr && largest_joined_->sequence > parts.back()->sequence &&
            largest_joined_->size >= size;
   }
 
-  // A Python loop that only keeps shows no passes. Weights come in many sizes, whereas its blocks are all
-  // like the one that it failed to get.
+  // A Python loop that only keeps shows no passes. Weights come in many sizes, whereas its blocks are all like
+  // the one that it failed to get. So are a compiled step's new weights, but those mirror the old ones.
   bool RepeatsTheRequest(const Tensors& tensors) const {
-    const Frames own = OwnFrames(*tensors.back()->origin->frames);
-    return request_ != nullptr && request_->site == tensors.back()->site && !own.empty() &&
-           own.front()->python && tensors.size() > std::max(kPassesOfAPileAtAFailure, PassesOf(tensors)) &&
-           tracker_.LogOf(request_->site).frees == 0 &&
-           std::ranges::all_of(tensors, [&](const Tensor* tensor) {
-             return tensor->size - request_->size <= request_->size / 20;
-           });
+    if (request_ == nullptr || request_->site != tensors.back()->site) return false;
+    const auto is_like_request = [&](const Tensor& tensor) {
+      return tensor.size - request_->size <= request_->size / 20;
+    };
+    const Frames own = OwnFrames(*request_->origin->frames);
+    return !own.empty() && own.front()->python && tracker_.LogOf(request_->site).frees == 0 &&
+           tensors.size() > std::max(kPassesOfAPileAtAFailure, PassesOf(tensors)) &&
+           std::ranges::all_of(tensors, [&](const Tensor* tensor) { return is_like_request(*tensor); }) &&
+           std::ranges::count_if(tensors_, is_like_request) < 2 * std::ssize(tensors);
   }
 
   // A loop over layers cannot make more at one line than the model has tensors.

@@ -152,26 +152,34 @@ class ClueFinder {
             .stack = *largest.origin->frames};
   }
 
-  // With no roles to tell it from a weight, a block is an attempt's if it was made under the call that
-  // failed, or in the failing pass at a line that the retry has run again.
-  TensorSet FindUnexplainedAttempt() const {
-    uint32_t failed = tracker_.pass();
-    while (failed != 0 && tracker_.PassAt(failed).failure == nullptr) --failed;
-    const Origin* failure = tracker_.PassAt(failed).failure;
-    if (failure == nullptr) return {};
-    const Frames now = OwnFrames(*request_.origin->frames);
-    const Frames before = OwnFrames(*failure->frames);
-    const auto call = std::mismatch(before.rbegin(), before.rend(), now.rbegin(), now.rend()).first;
-    const auto is_under_call = [&](const Tensor& tensor) {
-      const Frames own = OwnFrames(*tensor.origin->frames);
-      return call != before.rend() &&
-             std::mismatch(before.rbegin(), before.rend(), own.rbegin(), own.rend()).first > call;
+  // Whether it was made under the call at which an earlier failure's stack parts from this one's.
+  bool IsUnderFailedCall(const Tensor& tensor, const Origin& failure) const {
+    const Frames before = OwnFrames(*failure.frames);
+    const auto agreed_with = [&](const Origin& origin) {
+      const Frames own = OwnFrames(*origin.frames);
+      return std::mismatch(before.rbegin(), before.rend(), own.rbegin(), own.rend()).first;
     };
-    const Tensors tensors = Where(tensors_, [&](const Tensor& tensor) {
-      return tensor.pass <= failed && SiteOfTensor(tensor).births != Births::kPilingUp &&
-             ((tensor.pass == failed && tracker_.LogOf(tensor.site).pass > failed) || is_under_call(tensor));
-    });
-    return {BytesOf(tensors), tensors.size(), *failure->frames};
+    return agreed_with(*tensor.origin) > agreed_with(*request_.origin);
+  }
+
+  // With no roles to tell it from a weight, a block is an attempt's if it was made under the call that failed,
+  // or in the failing pass from the first line on that a retry has run again.
+  TensorSet FindUnexplainedAttempt() const {
+    Tensors tensors;
+    const Origin* failure = nullptr;
+    uint32_t failed = 0;  // The first pass that failed, from the tensor's own on.
+    std::optional<uint32_t> retried;
+    for (const Tensor& tensor : tensors_) {
+      failed = std::max(failed, tensor.pass);
+      while (failed < tracker_.pass() && tracker_.PassAt(failed).failure == nullptr) ++failed;
+      if (failed == tracker_.pass()) break;
+      if (SiteOfTensor(tensor).births == Births::kPilingUp) continue;
+      if (tensor.pass == failed && tracker_.LogOf(tensor.site).pass > failed) retried = failed;
+      if (retried != tensor.pass && !IsUnderFailedCall(tensor, *tracker_.PassAt(failed).failure)) continue;
+      tensors.push_back(&tensor);
+      if (failure == nullptr) failure = tracker_.PassAt(failed).failure;
+    }
+    return failure != nullptr ? TensorSet{BytesOf(tensors), tensors.size(), *failure->frames} : TensorSet{};
   }
 
   TensorSet FindAttempt() const {

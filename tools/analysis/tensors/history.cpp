@@ -202,7 +202,11 @@ class TensorFollower : public Follower {
     if (change.sign > 0) {
       const Origin& origin = OriginOf(block.origin.stack, is_unexplained, replay);
       if (change.is_move) return tracker.Adopt(block, origin, replay.state().backward);
-      sites_of_lines_[LineKey(block.origin, replay)] = block.site;
+      if (!is_unexplained) {
+        sites_of_lines_[LineKey(block.origin, replay)] = block.site;
+      } else if (tracker.LogOf(block.site).sequence == 0) {
+        for (const uint64_t key : LineKeys(block.origin, origin, 1, replay)) sites_of_lines_[key] = block.site;
+      }
       tracker.Begin(block, origin, is_unexplained ? VisitsToCome(block.site, replay) : 0);
       if (AllocationsOf(replay.state(), ordinal) == AllocationsOf(last_state_, ordinal))
         history_.devices[ordinal].last_allocation = CensusOf(ordinal);
@@ -218,11 +222,37 @@ class TensorFollower : public Follower {
     if (usual == Role::kTemporary || usual == Role::kOther) usual = tensor->role();
   }
 
-  // A request that fails has no site, so it takes that of the last tensor from the same lines.
+  // A request that fails has no site, so it takes that of the last tensor from the same lines. Other heaps
+  // report a failure by another path than a block, so the program's own lines have to do, and where the allocator
+  // is the program's own, all but up to `most_skipped` of the innermost. The best key comes first.
+  static std::vector<uint64_t> LineKeys(const Event& event, const Origin& origin, size_t most_skipped, const Replay& replay) {
+    const Frames own = OwnFrames(*origin.frames);
+    if (!WordingOf(HeapName(replay.definitions(), event.heap)).key.empty()) most_skipped = 0;
+    std::vector<uint64_t> keys{LineKey(event, replay)};
+    uint64_t key = PlaceKey(event, replay);
+    for (size_t inner = own.size(); inner-- > 0;) {
+      key = Mix(key, reinterpret_cast<uintptr_t>(own[inner]));
+      if (inner <= most_skipped) keys.insert(keys.begin() + 1, key);
+    }
+    return keys;
+  }
+
+  static uint64_t PlaceKey(const Event& event, const Replay& replay) {
+    const RangeNode* range = replay.definitions().FindRange(event.range);
+    return Mix(range != nullptr ? range->path : 0, event.device);
+  }
+
   static uint64_t LineKey(const Event& event, const Replay& replay) {
     const Stack* stack = replay.definitions().FindStack(event.stack);
-    const RangeNode* range = replay.definitions().FindRange(event.range);
-    return Mix(Mix(stack != nullptr ? stack->group : 0, range != nullptr ? range->path : 0), event.device);
+    return Mix(PlaceKey(event, replay), stack != nullptr ? stack->group : 0);
+  }
+
+  uint64_t SiteOfRequest(const Event& failure, const Origin& origin, const Replay& replay) const {
+    const bool is_unexplained = origin.activity == Activity::kUnexplained;
+    for (const uint64_t key : is_unexplained ? LineKeys(failure, origin, 2, replay) : std::vector{LineKey(failure, replay)}) {
+      if (const auto site = sites_of_lines_.find(key); site != sites_of_lines_.end()) return site->second;
+    }
+    return failure.stack;
   }
 
   void OnFailure(const Event& failure, const Replay& replay) {
@@ -234,12 +264,11 @@ class TensorFollower : public Follower {
         !has_tensors_.contains(failure.device);
     Trackers& trackers = devices_[failure.device].trackers;
     Tracker& tracker = trackers[is_unexplained];
-    const auto site = sites_of_lines_.find(LineKey(failure, replay));
+    const Origin& origin = OriginOf(failure.stack, is_unexplained, replay);
     // A failure that a retry got past must leave no mark.
     std::optional<Tracker> copy = reached_program ? std::nullopt : std::optional(tracker);
     Tracker& asked = copy ? *copy : tracker;
-    const Tensor request = asked.Ask(failure, site != sites_of_lines_.end() ? site->second : failure.stack,
-                                     OriginOf(failure.stack, is_unexplained, replay));
+    const Tensor request = asked.Ask(failure, SiteOfRequest(failure, origin, replay), origin);
     history_.devices[failure.device].failures[failure.sequence] =
         JointCensus(asked, &request, trackers[!is_unexplained]);
     if (!copy) tracker.Abandon(request);

@@ -25,6 +25,7 @@ struct SiteTensors {
   RoleBytes roles;
   Phase phase = Phase::kUnknown;
   Births births = Births::kUnclear;
+  bool is_unexplained = false;  // As in Clues.
   // Of those that have outlived their pass: how much, over how many steps, and in what time.
   uint64_t kept_bytes = 0;
   uint64_t kept_steps = 0;

@@ -130,6 +130,7 @@ void Tracker::LogVisit(const Tensor& tensor, SiteLog& log) {
       if (log.largest_size >= log.fitted_size)
         std::tie(log.fitted_size, log.fitted_pass) = std::pair(log.largest_size, earlier);
     }
+    log.most_births = std::max(log.most_births, log.births);
     log.largest_size = log.births = 0;
   }
   if (log.sequence < forward_mark_) log.recent_count = log.carried_count = 0;
@@ -169,7 +170,7 @@ Tensor Tracker::Enter(const Event& event, uint64_t site, const Origin& origin, u
   if (std::exchange(has_freed_gradient_, false)) NoteUpdate();
   if (origin.activity == Activity::kModule && !std::exchange(has_modules_, true)) SettleAtFirstForward();
   const bool comes_round = tensor.birth == Birth::kUnexplained &&
-                           loops_.OnVisit({site, tensor.bytes, tensor.time_us, event.range, visits_to_come});
+                           loops_.OnVisit({site, tensor.bytes, tensor.time_us, event.range, event.thread, visits_to_come});
   if (comes_round || BeginsPass(tensor, log)) passes_.emplace_back();
   if (tensor.birth == Birth::kOptimizer) NoteUpdate();
   if (!origin.is_generating) first_token_pass_ = 0;
@@ -233,7 +234,7 @@ std::optional<Tensor> Tracker::End(const Block& block, uint64_t sequence) {
   Count(tensor, -1);
   if (tensor.settled == Role::kParameter && free_mark_ < birth_mark_ && !has_modules_) NoteReplacement();
   free_mark_ = sequence;
-  if (tensor.birth == Birth::kUnexplained) loops_.OnFree(tensor.site);
+  if (tensor.birth == Birth::kUnexplained) loops_.OnFree(tensor.site, tensor.bytes);
   if (tensor.settled == Role::kGradient && open_backwards_ == 0) has_freed_gradient_ = true;
   SiteLog& log = sites_[tensor.site];
   ++log.frees;
@@ -324,7 +325,13 @@ void Tracker::SettleByGradients() {
   }
 }
 
+bool Tracker::HasRisingInputs(const Tensor& tensor) const {
+  const LoopFinder::Loop* loop = loops_.LoopOf(tensor.site);
+  return loop != nullptr && loop->has_other_lines && LogOf(loop->head).rises >= kRisesOfAnyBuffer;
+}
+
 bool Tracker::IsGrowingBuffer(const Tensor& tensor) const {
+  if (HasRisingInputs(tensor)) return false;
   const bool concatenates = tensor.origin->Concatenates() || tensor.birth == Birth::kKvCache;
   const uint64_t rises = LogOf(tensor.site).rises;
   // Around a model, all tensors rise as its inputs get longer.

@@ -69,6 +69,7 @@ struct Pass {
 struct SiteLog {
   uint32_t pass = 0;  // Its latest, and how many tensors it made in that.
   uint32_t births = 0;
+  uint32_t most_births = 0;  // In any earlier pass.
   uint64_t sequence = 0;  // Of its latest tensor.
   uint64_t time_us = 0;
   uint64_t input_sequence = 0;  // Of its latest input, and the pass that that was for.
@@ -131,6 +132,8 @@ class Tracker {
   const Pass& PassAt(uint32_t number) const { return passes_[number]; }
   const LoopFinder& loops() const { return loops_; }
   const SiteLog& LogOf(uint64_t site) const;
+  // Whether its loop's first line asks for more in each pass, as with batches that are sorted by length.
+  bool HasRisingInputs(const Tensor& tensor) const;
   bool IsGrowingBuffer(const Tensor& tensor) const;
   uint64_t live_bytes() const { return live_bytes_; }
   // What inputs, forward passes and backward passes have made and still lives.

@@ -69,7 +69,8 @@ bool HasOnlyAName(const Frame& frame) {
 
 // A runtime linked into the program has no module of its own, so it is known by the function that was called.
 bool IsRuntimeEntry(const Frame& frame) {
-  return !frame.python && frame.function.starts_with("cuda") && StartsWithAny(frame.function, {"cudaMalloc", "cudaHostAlloc", "cudaHostRegister"});
+  if (frame.python || !frame.function.starts_with("cuda")) return false;  // Nearly all frames, quickly.
+  return StartsWithAny(frame.function, {"cudaMalloc", "cudaHostAlloc", "cudaHostRegister"});
 }
 
 }  // namespace

@@ -61,7 +61,7 @@ class Symbolizer {
   std::map<std::pair<uint64_t, uint64_t>, Frames> remembered_;
   IdMap<const Frame*> named_frames_;
   IdMap<const Frames*> native_frames_;  // By the frame's hash. They lie in `addresses_`.
-  std::unordered_map<uint64_t, Frames> stacks_;
+  std::map<uint64_t, Frames> stacks_;
   std::map<std::string, std::function<void()>> fallbacks_;
   IdSet remembered_modules_;
 };

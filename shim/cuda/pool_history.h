@@ -11,9 +11,10 @@ namespace vramtrace {
 
 // What pools have lately handed out, in tables of a fixed size that any thread may use without a lock. Both
 // forget an entry when they need its place. A pool goes by its index.
-class PoolAnswers {
+class PoolHistory {
  public:
-  static constexpr uint64_t kMostPools = 1 << 10;
+  static constexpr int kPoolBits = 10;
+  static constexpr uint64_t kMostPools = 1 << kPoolBits;
 
   // `request` is a hash of what was asked for, and of the address that came back.
   void Remember(uint64_t request, size_t pool) {
@@ -33,6 +34,7 @@ class PoolAnswers {
     size_t pool = 0;
     uint64_t bytes = 0;
   };
+  // One of 4 GiB or more does not fit in an entry, and is not held.
   void Hold(uint64_t address, Block block) {
     if (block.bytes >> kSizeBits != 0) return;
     const uint64_t hash = Mix(0, address);
@@ -51,11 +53,14 @@ class PoolAnswers {
     }
     return {};
   }
+  void ForgetBlocks() {
+    for (std::atomic<uint64_t>& entry : blocks_) entry = 0;
+  }
 
  private:
   static constexpr size_t kEntries = 1 << 14;
   static constexpr int kSizeBits = 32;
-  static constexpr int kTagShift = kSizeBits + 10;
+  static constexpr int kTagShift = kSizeBits + kPoolBits;
 
   uint64_t TagOf(uint64_t request) const { return Mix(generation_, request) / kMostPools * kMostPools; }
 
