@@ -86,8 +86,8 @@ void PlaceInPool(Acquisition& allocation, CUmemoryPool pool, CUstream stream, bo
 
 bool PlaceIfRepeat(Acquisition& allocation, CUmemoryPool pool, uint64_t address) noexcept {
   return InSession([&](CudaState& cuda) {
-    const Pools::Pool* known =
-        cuda.pools.CountIfRepeat(RequestKey(cuda, allocation.event, pool, address), address, allocation.event.size);
+    const Pools::Pool* known = cuda.pools.CountIfRepeat(RequestKey(cuda, allocation.event, pool, address),
+                                                        address, allocation.event.size);
     if (known == nullptr) return false;
     allocation.At({0, known->device});
     allocation.event.pool = known->id;
@@ -98,7 +98,8 @@ bool PlaceIfRepeat(Acquisition& allocation, CUmemoryPool pool, uint64_t address)
 
 void ObservePoolOf(const Acquisition& allocation, CUmemoryPool pool) noexcept {
   const Event& block = allocation.event;
-  InSession([&](CudaState& cuda) { cuda.pools.ObserveAfter(RequestKey(cuda, block, pool, block.address), block); });
+  InSession(
+      [&](CudaState& cuda) { cuda.pools.ObserveAfter(RequestKey(cuda, block, pool, block.address), block); });
 }
 
 void BeforePoolFree(uint64_t address) noexcept {

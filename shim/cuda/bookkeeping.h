@@ -16,7 +16,8 @@ Place PlaceOnDevice(int device) noexcept;
 bool IsCaptured(CUstream stream) noexcept;
 // `is_valid`: the driver has accepted `pool`.
 void PlaceInPool(Acquisition& allocation, CUmemoryPool pool, CUstream stream, bool is_valid) noexcept;
-// Asks the driver nothing. Returns whether the same request has had the same address: see Pools::CountIfRepeat.
+// Asks the driver nothing. Returns whether the same request has had the same address: see
+// Pools::CountIfRepeat.
 bool PlaceIfRepeat(Acquisition& allocation, CUmemoryPool pool, uint64_t address) noexcept;
 void ObservePoolOf(const Acquisition& allocation, CUmemoryPool pool) noexcept;
 void BeforePoolFree(uint64_t address) noexcept;

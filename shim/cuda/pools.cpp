@@ -141,7 +141,8 @@ void Pools::ObserveAfter(uint64_t request, const Event& block) {
 }
 
 const Pools::Pool* Pools::CountIfRepeat(uint64_t request, uint64_t address, uint64_t bytes) {
-  // The block that was there went by another call, such as cuMemFree, so the pool was never as full as it seemed.
+  // The block that was there went by another call, such as cuMemFree, so the pool was never as full as it
+  // seemed.
   if (CountFree(address)) ForgetRepeats();
   const size_t index = history_.PoolOf(request).value_or(SIZE_MAX);
   if (index >= table_.Used().size()) return nullptr;

@@ -70,8 +70,8 @@ class StackMemo {
   // Adds the stack that Recall has just failed to find.
   void Remember(const Trail& trail, uint64_t id);
 
-  // The caller may keep the low bits of its own id with each stack, and gets them back ahead of the next one, when
-  // there is still time to prefetch by it.
+  // The caller may keep the low bits of its own id with each stack, and gets them back ahead of the next one,
+  // when there is still time to prefetch by it.
   uint16_t ExchangeHint(uint16_t hint) {
     history_[(history_end_ - 1) % kHistorySize].hint = hint;
     return history_[guess_].hint;

@@ -32,4 +32,6 @@ def stacks():
 
     bare = each(-1)
     ours, libgcc = (each(unwinder) - bare for unwinder in UNWINDERS.values())
-    show("instructions", f"{ours:.0f}, libgcc {libgcc:.0f}: 1/{libgcc / ours:.0f}", "1/20", ours <= libgcc / 20)
+    show(
+        "instructions", f"{ours:.0f}, libgcc {libgcc:.0f}: 1/{libgcc / ours:.0f}", "1/20", ours <= libgcc / 20
+    )

@@ -149,3 +149,9 @@ def test_a_warm_pool_costs_one_query_for_each_call(lab):
     )
     allocations_and_frees = 2 * 4 * 1000
     assert allocations_and_frees <= traced - plain < 1.05 * allocations_and_frees
+
+
+def test_a_request_that_repeats_on_another_device_is_that_devices(lab):
+    run = lab.compare("memory_kinds", "request_repeats_on_another_device", CUDASIM_DEVICES=2)
+    run.assert_matches_simulator()
+    assert [device["peak_bytes"] >> 28 for device in run.process()["devices"]] == [1, 1]

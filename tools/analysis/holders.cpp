@@ -264,15 +264,15 @@ MemoryView HolderBuilder::View(std::span<const Site> sites, int16_t device, uint
 
 MemoryView HolderBuilder::ViewOfLargest(const DeviceState& device, size_t most_sites, bool is_at_peak) const {
   const Peak& peak = PeakOf(device);
-  const uint64_t time_us =
-      std::max(is_at_peak ? peak.time_us : recording_.ledger->state().counters.last_us, recording_.info.start_us);
+  const uint64_t time_us = std::max(is_at_peak ? peak.time_us : recording_.ledger->state().counters.last_us,
+                                    recording_.info.start_us);
   std::optional<Moment> now;
   if (!is_at_peak) now = Moment{std::max(time_us, recording_.EndUs()), device.totals.allocations};
 
   std::vector<std::pair<PeakShare, const Site*>> live;
   for (const auto& [id, site] : recording_.ledger->state().sites) {
-    const PeakShare held = now ? PeakShare{0, site.live_bytes, site.live_count}
-                               : site.ShareAt(KindOfPeak(device), peak);
+    const PeakShare held =
+        now ? PeakShare{0, site.live_bytes, site.live_count} : site.ShareAt(KindOfPeak(device), peak);
     if (site.device == device.ordinal && held.count != 0) live.emplace_back(held, &site);
   }
   const auto cut = live.begin() + static_cast<ptrdiff_t>(std::min(most_sites, live.size()));
@@ -291,8 +291,10 @@ MemoryView HolderBuilder::ViewOfLargest(const DeviceState& device, size_t most_s
     }
   }
   rest.AppendTo(sites);
-  MemoryView view = View(sites, device.ordinal, is_at_peak ? peak.live_bytes : device.totals.live_bytes, time_us, now);
-  if (rest.size() != 0) std::ranges::stable_partition(view.holders, [](const Holder& holder) { return !holder.stack.empty(); });
+  MemoryView view =
+      View(sites, device.ordinal, is_at_peak ? peak.live_bytes : device.totals.live_bytes, time_us, now);
+  if (rest.size() != 0)
+    std::ranges::stable_partition(view.holders, [](const Holder& holder) { return !holder.stack.empty(); });
   return view;
 }
 

@@ -39,7 +39,7 @@ struct ReplayPlan {
   bool from_newest_checkpoint = false;
   HiddenReleases hidden = HiddenReleases::kAll;
   bool keeps_names_of_sites = false;  // As ReplayObserver::KeepsNamesOfSites.
-  bool counts_visits = false;         // As ReplayObserver::CountsVisits.
+  bool counts_visits = true;          // As ReplayObserver::CountsVisits.
   // Whether a gap is followed by events for the ranges that ended or began in it, and then by a kJumpEvent
   // with the changes that lead across it. That costs a copy of the live blocks.
   bool bridges_gaps = false;

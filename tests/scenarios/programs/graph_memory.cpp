@@ -257,3 +257,11 @@ SCENARIO(full_device, kDriven) {
   FAILS(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 16 * kKiB));
   FAILS(cuCtxCreate(&second, nullptr, 0, 0));
 }
+
+SCENARIO(a_stream_keeps_its_id, kAnywhere) {
+  UseDevice();
+  CUstream streams[] = {NewStream(), NewStream()};
+  unsigned long long ids[3]{};
+  for (const int i : {0, 1, 2}) CHECK(cuStreamGetId(streams[i % 2], &ids[i]));
+  CHECK(ids[0] == ids[1] || ids[0] != ids[2]);
+}

@@ -168,6 +168,13 @@ SCENARIO(request_repeats_in_another_pool, kOnSimulator) {
   Expect("devices.0.peak_bytes", ReservedBy(first) + ReservedBy(second));
 }
 
+SCENARIO(request_repeats_on_another_device, kDriven) {
+  for (const int device : {0, 1}) {
+    UseDevice(device);
+    CHECK(cuMemFreeAsync(AllocateOn(nullptr, 256 * kMiB), nullptr));
+  }
+}
+
 SCENARIO(pool_blocks_freed_plainly_never_filled_it, kOnSimulator) {
   UseDevice();
   CUmemoryPool pool = NewPool();

@@ -20,7 +20,8 @@ LoopFinder Follow(const std::string& events) {
       finder.OnFree(site, bytes);
     } else {
       const auto to_come = static_cast<uint64_t>(std::count(event + 1, events.end(), *event));
-      finder.OnVisit({.site = site, .bytes = bytes, .thread = site == 'l' ? 2U : 1U, .visits_to_come = to_come});
+      finder.OnVisit(
+          {.site = site, .bytes = bytes, .thread = site == 'l' ? 2U : 1U, .visits_to_come = to_come});
     }
   }
   return finder;

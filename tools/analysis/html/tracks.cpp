@@ -328,6 +328,7 @@ void FillTrackFromHistory(const TrackPlan& plan, TrackContext& context) {
 }
 
 void ReplayTracks(std::span<const TrackPlan> plans, ReplayPlan replay_plan, TrackContext& context) {
+  replay_plan.counts_visits = false;
   replay_plan.keeps_names_of_sites = true;
   Replay replay(std::move(replay_plan));
   ProcessFollower follower(plans, context);

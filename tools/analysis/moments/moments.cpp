@@ -93,7 +93,6 @@ void VisitPeak(const Recording& whole, const DeviceState& device, std::optional<
 Recording ReadUntil(const ProcessResult& process, uint64_t time_us, ReplayPlan plan) {
   const uint64_t wall_us = std::min(plan.origin_wall_us + time_us, process.end_us);
   plan.until_us = time_us;
-  plan.counts_visits = true;
   Replay replay(std::move(plan));
   Follower nobody;
   Recording& recording = replay.Run(nobody);

@@ -170,7 +170,9 @@ Timeline BuildTimeline(const JobResult& job, const TimelineOptions& options) {
                                       ? FollowTensors(LatestState(process.source), *options.roles)
                                       : TensorHistory{};
     TimelineFollower follower(timeline, process, options.roles != nullptr ? &tensors : nullptr);
-    Replay replay(planner.Next(process));
+    ReplayPlan plan = planner.Next(process);
+    plan.counts_visits = false;
+    Replay replay(std::move(plan));
     replay.Run(follower);
     timeline.processes.push_back(follower.Finish(replay));
   }

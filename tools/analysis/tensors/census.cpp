@@ -74,7 +74,8 @@ class Census {
       const LoopFinder::Loop* loop = tracker_.loops().LoopOf(latest.site);
       if (loop != nullptr && loop->was_setup && loop->kept_all) return Births::kSteady;
       // It holds what one pass makes, as a loop over layers does, or what each pass makes anew.
-      const bool is_one_pass = tensors.front()->pass + 1 >= latest.pass && tensors.size() <= 2 * log.most_births;
+      const bool is_one_pass =
+          tensors.front()->pass + 1 >= latest.pass && tensors.size() <= 2 * log.most_births;
       if (is_one_pass && (log.largest_size <= log.fitted_size || tracker_.HasRisingInputs(latest)))
         return Births::kSteady;
       if (request_ == nullptr && WereConcatenated(tensors)) return Births::kSteady;
@@ -149,16 +150,16 @@ class Census {
     for (const Tensor* part : parts) size += part->size;
     // No frame names the operation, so the size has to. It may be rounded.
     if (parts.back()->birth == Birth::kUnexplained) {
-      return parts.size() >= kPassesOfAPile && std::any_of(parts.back() + 1, tensors_.data() + tensors_.size(), [&](const Tensor& later) {
-        return later.size - size / 100 * 99 <= size / 50;
-      });
+      return parts.size() >= kPassesOfAPile &&
+             std::any_of(parts.back() + 1, tensors_.data() + tensors_.size(),
+                         [&](const Tensor& later) { return later.size - size / 100 * 99 <= size / 50; });
     }
     return largest_joined_ != nullptr && largest_joined_->sequence > parts.back()->sequence &&
            largest_joined_->size >= size;
   }
 
-  // A Python loop that only keeps shows no passes. Weights come in many sizes, whereas its blocks are all like
-  // the one that it failed to get. So are a compiled step's new weights, but those mirror the old ones.
+  // A Python loop that only keeps shows no passes. Weights come in many sizes, whereas its blocks are all
+  // like the one that it failed to get. So are a compiled step's new weights, but those mirror the old ones.
   bool RepeatsTheRequest(const Tensors& tensors) const {
     if (request_ == nullptr || request_->site != tensors.back()->site) return false;
     const auto is_like_request = [&](const Tensor& tensor) {

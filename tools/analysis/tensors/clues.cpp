@@ -162,8 +162,8 @@ class ClueFinder {
     return agreed_with(*tensor.origin) > agreed_with(*request_.origin);
   }
 
-  // With no roles to tell it from a weight, a block is an attempt's if it was made under the call that failed,
-  // or in the failing pass from the first line on that a retry has run again.
+  // With no roles to tell it from a weight, a block is an attempt's if it was made under the call that
+  // failed, or in the failing pass from the first line on that a retry has run again.
   TensorSet FindUnexplainedAttempt() const {
     Tensors tensors;
     const Origin* failure = nullptr;

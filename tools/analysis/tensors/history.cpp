@@ -205,7 +205,8 @@ class TensorFollower : public Follower {
       if (!is_unexplained) {
         sites_of_lines_[LineKey(block.origin, replay)] = block.site;
       } else if (tracker.LogOf(block.site).sequence == 0) {
-        for (const uint64_t key : LineKeys(block.origin, origin, 1, replay)) sites_of_lines_[key] = block.site;
+        for (const uint64_t key : LineKeys(block.origin, origin, 1, replay))
+          sites_of_lines_[key] = block.site;
       }
       tracker.Begin(block, origin, is_unexplained ? VisitsToCome(block.site, replay) : 0);
       if (AllocationsOf(replay.state(), ordinal) == AllocationsOf(last_state_, ordinal))
@@ -223,9 +224,10 @@ class TensorFollower : public Follower {
   }
 
   // A request that fails has no site, so it takes that of the last tensor from the same lines. Other heaps
-  // report a failure by another path than a block, so the program's own lines have to do, and where the allocator
-  // is the program's own, all but up to `most_skipped` of the innermost. The best key comes first.
-  static std::vector<uint64_t> LineKeys(const Event& event, const Origin& origin, size_t most_skipped, const Replay& replay) {
+  // report a failure by another path than a block, so the program's own lines have to do, and where the
+  // allocator is the program's own, all but up to `most_skipped` of the innermost. The best key comes first.
+  static std::vector<uint64_t> LineKeys(const Event& event, const Origin& origin, size_t most_skipped,
+                                        const Replay& replay) {
     const Frames own = OwnFrames(*origin.frames);
     if (!WordingOf(HeapName(replay.definitions(), event.heap)).key.empty()) most_skipped = 0;
     std::vector<uint64_t> keys{LineKey(event, replay)};
@@ -249,7 +251,8 @@ class TensorFollower : public Follower {
 
   uint64_t SiteOfRequest(const Event& failure, const Origin& origin, const Replay& replay) const {
     const bool is_unexplained = origin.activity == Activity::kUnexplained;
-    for (const uint64_t key : is_unexplained ? LineKeys(failure, origin, 2, replay) : std::vector{LineKey(failure, replay)}) {
+    for (const uint64_t key :
+         is_unexplained ? LineKeys(failure, origin, 2, replay) : std::vector{LineKey(failure, replay)}) {
       if (const auto site = sites_of_lines_.find(key); site != sites_of_lines_.end()) return site->second;
     }
     return failure.stack;
@@ -320,7 +323,8 @@ TensorHistory FollowTensors(const Recording& recording, Symbolizer& symbolizer) 
   ReplayPlan plan{.source = recording.source,
                   .most_events = recording.progress.events,
                   .skipped_events = SaturatingSub(recording.progress.events, kEventsFollowed),
-                  .hidden = HiddenReleases::kNone};
+                  .hidden = HiddenReleases::kNone,
+                  .counts_visits = false};
   bool has_tensors = false;
   for (const auto& [id, site] : ledger.state().sites) {
     if (!IsTensor(site.kind, site.heap, site.stack, ledger.definitions()) &&

@@ -44,11 +44,13 @@ bool LoopFinder::Enter(const Visit& visit, SiteVisits& site) {
     Loop& loop = loops_.back();
     const SiteVisits& head = sites_.at(loop.head);
     const uint64_t visits_to_head = head.visits + head.latest.visits_to_come;
-    const bool is_regular = visit.visits_to_come != 0 && (visit.visits_to_come + 1) * kMostVisitsOfALine >= visits_to_head;
+    const bool is_regular =
+        visit.visits_to_come != 0 && (visit.visits_to_come + 1) * kMostVisitsOfALine >= visits_to_head;
     if (head.latest.visits_to_come == 0) {
       EndLoop();
       begins_pass = true;
-    } else if (is_regular && loop.passes <= kMostVisitsOfALine && !std::exchange(loop.has_other_lines, true)) {
+    } else if (is_regular && loop.passes <= kMostVisitsOfALine &&
+               !std::exchange(loop.has_other_lines, true)) {
       loop.passes = 1;
     }
   }
@@ -79,8 +81,9 @@ bool LoopFinder::Return(const Visit& visit, SiteVisits& site) {
   site.trips += was_elsewhere || site.trips_in_pass + 1 >= kMostVisitsOfALine ? 1 : 0;
   site.trips_in_pass += is_new_pass ? 0 : 1;
   // A loader that has cached all its data stops, and the steps go on.
-  const bool outlasts_head = sites_.at(loop.head).latest.visits_to_come == 0 && is_new_pass &&
-                             visit.visits_to_come > 2 * site.visits / std::max<uint64_t>(loop.passes - 1, 1) + kMostVisitsOfALine;
+  const bool outlasts_head =
+      sites_.at(loop.head).latest.visits_to_come == 0 && is_new_pass &&
+      visit.visits_to_come > 2 * site.visits / std::max<uint64_t>(loop.passes - 1, 1) + kMostVisitsOfALine;
   if (outlasts_head) {
     loop.head = visit.site;
     loop.passes = std::max(loop.passes, site.trips + 1);

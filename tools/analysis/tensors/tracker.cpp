@@ -169,8 +169,9 @@ Tensor Tracker::Enter(const Event& event, uint64_t site, const Origin& origin, u
       tensor.birth != Birth::kBackward || (has_gradient_sizes_ && !gradient_sizes_.contains(tensor.size));
   if (std::exchange(has_freed_gradient_, false)) NoteUpdate();
   if (origin.activity == Activity::kModule && !std::exchange(has_modules_, true)) SettleAtFirstForward();
-  const bool comes_round = tensor.birth == Birth::kUnexplained &&
-                           loops_.OnVisit({site, tensor.bytes, tensor.time_us, event.range, event.thread, visits_to_come});
+  const bool comes_round =
+      tensor.birth == Birth::kUnexplained &&
+      loops_.OnVisit({site, tensor.bytes, tensor.time_us, event.range, event.thread, visits_to_come});
   if (comes_round || BeginsPass(tensor, log)) passes_.emplace_back();
   if (tensor.birth == Birth::kOptimizer) NoteUpdate();
   if (!origin.is_generating) first_token_pass_ = 0;

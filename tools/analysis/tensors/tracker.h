@@ -70,7 +70,7 @@ struct SiteLog {
   uint32_t pass = 0;  // Its latest, and how many tensors it made in that.
   uint32_t births = 0;
   uint32_t most_births = 0;  // In any earlier pass.
-  uint64_t sequence = 0;  // Of its latest tensor.
+  uint64_t sequence = 0;     // Of its latest tensor.
   uint64_t time_us = 0;
   uint64_t input_sequence = 0;  // Of its latest input, and the pass that that was for.
   uint32_t input_pass = 0;
