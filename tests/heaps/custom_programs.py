@@ -25,10 +25,11 @@ class Slab:
 
     def take(self, size):
         if self.top + size > self.end:
-            assert call("heap_fail", self.id, 0, size) == OK
+            assert SHIM.vramtrace_heap_fail(self.id, 0, ctypes.c_uint64(size)) == OK
             os._exit(1)
         self.top += size
-        assert call("heap_allocate", self.id, -1, self.top - size, size, None) == OK
+        block = map(ctypes.c_uint64, (self.top - size, size))
+        assert SHIM.vramtrace_heap_allocate(self.id, -1, *block, None) == OK
         return self.top - size
 
     def give_back(self, address):
@@ -63,7 +64,7 @@ def state_beside_results():
         heap.take(4096)
         for _ in range(20):
             batch = heap.take(MiB)
-            old, (*state, _result) = state, [heap.take(size * MiB) for size in (2, 2, 1)]
+            old, (*state, _result) = state, [heap.take(size) for size in (2 * MiB, 2 * MiB, int(sys.argv[2]))]
             for block in (batch, *old):
                 assert call("heap_free", heap.id, block) == OK
     os._exit(0)

@@ -118,7 +118,11 @@ def test_a_failure_is_put_down_to_the_line_that_asked(lab):
 
 
 def test_neither_epochs_nor_the_state_distort_a_leaks_rate(lab):
-    run = run_program(lab, "state_beside_results")
+    run = run_program(lab, "state_beside_results", MiB)
     (leak,) = [each for each in read_json("leaks", run.trace)["leaks"] if each["verdict"] == "growing"]
     assert run.device()["steps"] == 40
-    assert leak["bytes_per_step"] == pytest.approx(MiB, rel=0.12)
+    assert leak["growth"]["per_step"] == pytest.approx(MiB, rel=0.12)
+
+
+def test_small_results_beside_the_state_raise_no_alarm(lab):
+    assert_no_alarm(run_program(lab, "state_beside_results", 256))

@@ -151,7 +151,11 @@ Trend HolderBuilder::TrendOf(const Site& site, Moment now) const {
   if (grows && tensors->births == Births::kGenerating)
     std::tie(trend.verdict, trend.unit) = std::pair(Verdict::kHarmless, StepUnit::kToken);
   if (grows && tensors->is_unexplained) {
-    // A line may also make what each step replaces, which the ledger's series leave out.
+    // A line may also make what each step replaces. The ledger's rate leaves that out, but not its total.
+    if (trend.steps != 0 && site.allocations > 2 * site.live_count) {
+      const uint64_t steps = std::max(trend.steps + 2, tensors_->position.step);
+      trend.grown_bytes = std::min(trend.grown_bytes, Scaled(trend.bytes_per_step, steps, 1));
+    }
     if (ShowsItsPace(trend)) return trend;
     // It grew by the clock alone, which in a short time is loading unless steps went on meanwhile.
     trend.steps = tensors_->position.step;
