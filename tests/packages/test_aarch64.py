@@ -47,7 +47,8 @@ def test_is_unharmed_and_exact(arm, program, name):
 
 
 REMEMBERED = ["plain", "loops", "alloca", "realigned"]
-BY_THE_RULES = ["deep", "huge_frames", "nested_hooks", "fibers", "reload", "generated_code", "wrong_cfi"]
+# Not "reload": qemu-user never gives a library the addresses of an earlier one.
+BY_THE_RULES = ["deep", "huge_frames", "nested_hooks", "fibers", "generated_code", "wrong_cfi"]
 BY_LIBGCC = ["signals", "odd_register"]
 
 

@@ -197,6 +197,8 @@ constexpr size_t kCodeBytes = 20;
 constexpr size_t kReturnOffset = 12;
 asm(R"(
   .pushsection .text
+  .globl FrameFromOddRegister, FrameWithoutCfi, FrameWithWrongCfi
+  .p2align 2
 FrameFromOddRegister:
   .cfi_startproc
   stp x19, x30, [sp, -16]!
