@@ -107,9 +107,13 @@ void* HiddenCache::Learn(const char* name, const void* caller, std::string_view 
 }
 
 void HiddenCache::Store(uint64_t key, void* function) noexcept {
-  Entry& entry = entries_[key >> (64 - kEntryBits)];
-  entry.function.store(function, std::memory_order_relaxed);
-  entry.check.store(CheckOf(key, function), std::memory_order_relaxed);
+  const uint64_t index = key >> (64 - kEntryBits);
+  void* older_function = entries_[index].function.exchange(function, std::memory_order_relaxed);
+  const uint64_t older_check =
+      entries_[index].check.exchange(CheckOf(key, function), std::memory_order_relaxed);
+  if (older_function == nullptr) return;
+  entries_[index ^ 1].function.store(older_function, std::memory_order_relaxed);
+  entries_[index ^ 1].check.store(older_check, std::memory_order_relaxed);
 }
 
 void* FindBeside(const char* name, const void* address) noexcept {

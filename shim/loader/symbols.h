@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <initializer_list>
 #include <string_view>
 
 namespace vramtrace {
@@ -65,9 +66,14 @@ class HiddenCache {
   // Null if it is not remembered.
   static void* Recall(const char* name, const void* caller) {
     const uint64_t key = KeyOf(name, caller);
-    const Entry& entry = entries_[key >> (64 - kEntryBits)];
-    void* function = entry.function.load(std::memory_order_relaxed);
-    return entry.check.load(std::memory_order_relaxed) == CheckOf(key, function) ? function : nullptr;
+    // With one place for each key, two busy call sites would share theirs in one process of three.
+    for (const uint64_t way : {0, 1}) {
+      const Entry& entry = entries_[(key >> (64 - kEntryBits)) ^ way];
+      void* function = entry.function.load(std::memory_order_relaxed);
+      if (entry.check.load(std::memory_order_relaxed) == CheckOf(key, function)) [[likely]]
+        return function;
+    }
+    return nullptr;
   }
   static void* Learn(const char* name, const void* caller, std::string_view home) noexcept;
 

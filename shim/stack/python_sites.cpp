@@ -1,5 +1,8 @@
 #include "shim/stack/python_sites.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "collector/base/hash.h"
 
 namespace vramtrace {
@@ -29,8 +32,7 @@ uint64_t PythonSites::Learn(PythonCode code, int64_t offset) {
   if (code.version() != 0 ||
       (TakeFingerprint(code.name_body(), name, slot.name) &&
        TakeFingerprint(code.file_body(), file, slot.file) &&
-       TakeFingerprint(code.line_table_body(), code.line_table().substr(0, line.table_bytes),
-                       slot.line_table))) {
+       TakeFingerprint(code.line_table_body(), code.line_table(), line.table_bytes, slot.line_table))) {
     table_.Put(slot);
   } else {
     copies_end_ = copies_start;
@@ -40,17 +42,27 @@ uint64_t PythonSites::Learn(PythonCode code, int64_t offset) {
 
 bool PythonSites::TakeFingerprint(uintptr_t body, const PythonText& text, Fingerprint& fingerprint) {
   // Characters that are kept outside the object would escape the comparison.
-  return (text.is_inline || Peek<Head>(body).hash != -1) && TakeFingerprint(body, text.bytes, fingerprint);
+  return (text.is_inline || Peek<Head>(body).hash != -1) &&
+         TakeFingerprint(body, text.bytes, text.bytes.size(), fingerprint);
 }
 
-bool PythonSites::TakeFingerprint(uintptr_t body, std::string_view contents, Fingerprint& fingerprint) {
+// The lines of one function share a copy of its line table, which then stays in the processor's cache.
+bool PythonSites::TakeFingerprint(uintptr_t body, std::string_view contents, size_t bytes_that_matter,
+                                  Fingerprint& fingerprint) {
   const auto head = Peek<Head>(body);
+  fingerprint = {head};
+  if (head.hash != -1) return true;
   const auto* const rest = reinterpret_cast<const char*>(body + sizeof head);
-  const size_t rest_bytes = head.hash != -1 ? 0 : contents.data() + contents.size() - rest;
+  const size_t before_contents = contents.data() - rest;
+  const size_t rest_bytes = before_contents + std::min(bytes_that_matter, contents.size());
   if (rest_bytes > kMaxCopyBytes) return false;
-  fingerprint = {head, static_cast<uint32_t>(copies_end_), static_cast<uint32_t>(rest_bytes)};
-  std::memcpy(&copies_[copies_end_], rest, rest_bytes);
-  copies_end_ += rest_bytes;
+  uint32_t& copy = latest_copies_[(Scatter(body) >> 32) % latest_copies_.size()];
+  if (copy + rest_bytes > copies_end_ || std::memcmp(&copies_[copy], rest, rest_bytes) != 0) {
+    const size_t bytes = std::min(before_contents + contents.size(), kMaxCopyBytes);
+    copy = static_cast<uint32_t>(std::exchange(copies_end_, copies_end_ + bytes));
+    std::memcpy(&copies_[copy], rest, bytes);
+  }
+  fingerprint = {head, copy, static_cast<uint32_t>(rest_bytes)};
   return true;
 }
 

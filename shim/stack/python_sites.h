@@ -4,6 +4,7 @@
 // tells us. From 3.12 each has a serial number to check. Before that we keep what we read, and compare.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <string_view>
@@ -72,11 +73,14 @@ class PythonSites {
 
   [[gnu::noinline]] uint64_t Learn(PythonCode code, int64_t offset);
   bool TakeFingerprint(uintptr_t body, const PythonText& text, Fingerprint& fingerprint);
-  bool TakeFingerprint(uintptr_t body, std::string_view contents, Fingerprint& fingerprint);
+  bool TakeFingerprint(uintptr_t body, std::string_view contents, size_t bytes_that_matter,
+                       Fingerprint& fingerprint);
 
   SlotTable<Slot, 2048> table_;
   ZeroedArray<char, 160 * 1024> copies_;
   uint64_t stack_count_ = 0;
+  std::array<uint32_t, 256>
+      latest_copies_{};  // By a hash of the body. Only a comparison tells if one is its.
   size_t copies_end_ = 0;
 };
 
