@@ -298,7 +298,8 @@ MemoryView HolderBuilder::ViewOfLargest(const DeviceState& device, size_t most_s
   MemoryView view =
       View(sites, device.ordinal, is_at_peak ? peak.live_bytes : device.totals.live_bytes, time_us, now);
   if (rest.size() != 0)
-    std::ranges::stable_partition(view.holders, [](const Holder& holder) { return !holder.stack.empty(); });
+    std::stable_partition(view.holders.begin(), view.holders.end(),
+                          [](const Holder& holder) { return !holder.stack.empty(); });
   return view;
 }
 
