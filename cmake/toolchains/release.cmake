@@ -1,4 +1,4 @@
-# What the toolchains for releases share. They use conda-forge's compiler, which links against glibc 2.28.
+# What the toolchains for releases share.
 include(${CMAKE_CURRENT_LIST_DIR}/common.cmake)
 
 get_filename_component(source ${CMAKE_CURRENT_LIST_DIR}/../.. ABSOLUTE)

@@ -1,12 +1,13 @@
 """The cross-compiled shim, under qemu-user. This machine's own tool reads its traces."""
 
 import platform
+import re
 import sys
 
 import pytest
 from harness import KILLED, vramtrace
 from packages.installed import LEAK, TRAINER, VERSION, output
-from packages.releases import CORE_SCENARIOS, ForeignLab, build_scenarios, make_packages, toolchain
+from packages.releases import CORE_SCENARIOS, ForeignLab, build_scenarios, make_packages
 
 pytestmark = [
     pytest.mark.full,
@@ -80,8 +81,8 @@ def test_a_killed_process_leaves_an_exact_trace(arm):
 
 
 def test_the_wheel_records_and_explains(build, tmp_path, tmp_path_factory):
-    tag = "manylinux_2_28_aarch64"
-    wheel = make_packages(tmp_path_factory) / f"vramtrace-{VERSION}-py3-none-{tag}.whl"
+    (wheel,) = make_packages(tmp_path_factory).glob(f"vramtrace-{VERSION}-py3-none-manylinux_*_aarch64.whl")
+    tag = wheel.stem.rpartition("-")[2]
     pip = [sys.executable, "-m", "pip", "install", "--no-index", "--dry-run", "--target", tmp_path / "unused"]
     assert "Would install" in output(*pip, "--platform", tag, "--only-binary", ":all:", wheel)
     output(sys.executable, "-m", "zipfile", "--extract", wheel, tmp_path / "wheel")
@@ -89,10 +90,12 @@ def test_the_wheel_records_and_explains(build, tmp_path, tmp_path_factory):
     (prefix / "bin/vramtrace").chmod(0o755)
     assert "VRAMTRACE_DIR" in (prefix / "share/man/man1/vramtrace.1").read_text()
 
+    versions = output("readelf", "--version-info", prefix / "bin/vramtrace", *prefix.rglob("*.so*"))
+    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", versions))) == int(tag.split("_")[2])
+
     lab = ForeignLab(tmp_path, build, prefix / "lib/vramtrace/libvramtrace.so", under_qemu)
     run = lab.run(build / TRAINER, status=1)
     lab.close()
     run.assert_matches_simulator()
-    old_glibc = toolchain("glibc-2.28-aarch64") / "compiler/aarch64-conda-linux-gnu/sysroot"
-    answer = output("qemu-aarch64", "-L", old_glibc, prefix / "bin/vramtrace", "oom", run.trace)
+    answer = output(*QEMU, prefix / "bin/vramtrace", "oom", run.trace)
     assert LEAK in answer and answer == vramtrace("oom", run.trace).stdout
