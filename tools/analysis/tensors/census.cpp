@@ -165,11 +165,14 @@ class Census {
     const auto is_like_request = [&](const Tensor& tensor) {
       return tensor.size - request_->size <= request_->size / 20;
     };
+    // A library may also set up something of its own under the first line that calls it.
+    const auto alike =
+        std::ranges::count_if(tensors, [&](const Tensor* tensor) { return is_like_request(*tensor); });
     const Frames own = OwnFrames(*request_->origin->frames);
     return !own.empty() && own.front()->python && tracker_.LogOf(request_->site).frees == 0 &&
            tensors.size() > std::max(kPassesOfAPileAtAFailure, PassesOf(tensors)) &&
-           std::ranges::all_of(tensors, [&](const Tensor* tensor) { return is_like_request(*tensor); }) &&
-           std::ranges::count_if(tensors_, is_like_request) < 2 * std::ssize(tensors);
+           4 * alike >= 3 * std::ssize(tensors) &&
+           std::ranges::count_if(tensors_, is_like_request) < 2 * alike;
   }
 
   // A loop over layers cannot make more at one line than the model has tensors.
