@@ -168,9 +168,12 @@ class Census {
     // A library may also set up something of its own under the first line that calls it.
     const auto alike =
         std::ranges::count_if(tensors, [&](const Tensor* tensor) { return is_like_request(*tensor); });
+    // On a slow machine, each of its calls looks like a pause.
+    const LoopFinder::Loop* loop = tracker_.loops().LoopOf(request_->site);
+    const size_t passes = loop != nullptr && loop->only_waits ? 0 : PassesOf(tensors);
     const Frames own = OwnFrames(*request_->origin->frames);
     return !own.empty() && own.front()->python && tracker_.LogOf(request_->site).frees == 0 &&
-           tensors.size() > std::max(kPassesOfAPileAtAFailure, PassesOf(tensors)) &&
+           tensors.size() > std::max(kPassesOfAPileAtAFailure, passes) &&
            4 * alike >= 3 * std::ssize(tensors) &&
            std::ranges::count_if(tensors_, is_like_request) < 2 * alike;
   }
